@@ -1,0 +1,81 @@
+"""The `bshmm` command: parse, call, print.
+
+Command modules import JAX, pandas and matplotlib inside the command, so that `--help` is quick.
+They print results on stdout and progress on stderr, and raise `ValueError` on bad input.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import platformdirs
+import typer
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+# Commands, in the order of the help page.
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"bshmm {version('bshmm-jax')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Active label selection for hidden Markov models."""
+    _keep_compiled_programs()
+
+
+def _keep_compiled_programs() -> None:
+    """Point JAX's persistent cache at the user's cache folder. JAX reads these as it is imported."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ or "jax" in sys.modules:
+        return
+    with contextlib.suppress(OSError):  # a read-only home only costs compilation time
+        folder = platformdirs.user_cache_dir("bshmm", appauthor=False, ensure_exists=True)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `bshmm` on `arguments` (by default the process's own) and return its exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("bshmm", words) as context:
+            command.invoke(context)
+        sys.stdout.flush()
+    except typer.Exit as stop:
+        return stop.exit_code
+    except BrokenPipeError:
+        # The reader has all it wants. Python flushes stdout again at exit, so give it a sink.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (KeyboardInterrupt, typer.Abort) as stop:
+        return _fail(" ".join(["interrupted.", *getattr(stop, "__notes__", ())]), 130)
+    except typer.TyperException as error:
+        return _fail(f"{error.format_message()} (see --help)", error.exit_code)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return _fail(cause or str(error), 1)
+    except ValueError as error:
+        return _fail(str(error), 1)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print("bshmm:", " ".join(message.splitlines()), file=sys.stderr)
+    return status
