@@ -42,7 +42,7 @@ def _before_any_command(
 
 
 def _keep_compiled_programs() -> None:
-    """Point JAX's persistent cache at the user's cache folder. JAX reads these as it is imported."""
+    """Point JAX's persistent cache at the user's cache folder, before JAX is imported."""
     if "JAX_COMPILATION_CACHE_DIR" in os.environ or "jax" in sys.modules:
         return
     with contextlib.suppress(OSError):  # a read-only home only costs compilation time
