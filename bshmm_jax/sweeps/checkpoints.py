@@ -1,0 +1,122 @@
+"""When a sweep saves, what it records about itself, and whether a file may be resumed."""
+
+import json
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import xarray as xr
+
+from bshmm_jax.sweeps import store
+from bshmm_jax.sweeps.engine import describe_devices
+from bshmm_jax.sweeps.philox import GENERATOR
+from bshmm_jax.sweeps.processes import is_writer, on_writer
+from bshmm_jax.sweeps.tally import Tally
+
+SECONDS_APART = 5.0
+WORK_PER_SAVE = 30  # a large file is saved less often, to keep saving to about 3% of the time
+
+
+class Checkpoints:
+    """Keeps a tally and its file in step. Without a file it only labels the dataset."""
+
+    def __init__(
+        self,
+        file: store.ResultFile | None,
+        tally: Tally,
+        name: str,
+        seed: int,
+        realizations: int,
+        settings: Mapping[str, Any],
+        seconds_apart: float | None,
+    ) -> None:
+        self._file, self._tally, self._realizations = file, tally, realizations
+        self._seconds_apart = seconds_apart
+        self._due = time.monotonic() + (SECONDS_APART if seconds_apart is None else seconds_apart)
+        self._saved = 0
+        self._resumed_attributes: dict[Any, Any] = {}
+        # All that must match for two runs' realisations to be pooled, keyed as a refusal names it.
+        self._identity = {
+            "study": name,
+            "seed": seed,
+            "generator": GENERATOR,
+            "axes": list(tally.grid),
+            **{f"axis {axis}": values.tolist() for axis, values in tally.grid.items()},
+            **{f"setting {key}": value for key, value in settings.items()},
+            "results": sorted(tally.results),
+            "keep": sorted(key for key, result in tally.results.items() if result.is_kept),
+            **{
+                f"result {key}": [result.is_ratio, result.is_count, list(result.dims.items())]
+                for key, result in tally.results.items()
+            },
+        }
+        self._attributes = {
+            **{key: value for key, value in settings.items() if _fits_netcdf(key, value)},
+            "format": store.FORMAT,
+            "format_version": store.FORMAT_VERSION,
+            "study": name,
+            "axes": json.dumps(list(tally.grid)),
+            "settings": json.dumps(settings),
+            "seed": seed,
+            "generator": GENERATOR,
+            "device": describe_devices(),
+            "bshmm_jax_version": version("bshmm-jax"),
+            "jax_version": version("jax"),
+            "jaxlib_version": version("jaxlib"),
+        }
+
+    def resume(self, content: bytes) -> None:
+        """Fill the tally from a file's bytes, or refuse them."""
+        if self._file is None or not content:
+            return
+        summary, state = store.read_checkpoint(content, self._file.path, self._identity)
+        if (reached := int(state["count"].max())) > self._realizations:
+            raise store.refusal(
+                self._file.path,
+                f"already holds {reached} realisations, more than the {self._realizations} wanted",
+            )
+        self._tally.restore(summary, state)
+        self._saved = int(self._tally.count.sum())
+        if self._tally.count.min() == self._realizations:  # this run's device computes nothing
+            self._resumed_attributes = summary.attrs
+
+    def dataset(self) -> xr.Dataset:
+        everywhere = int(self._tally.count.min())
+        return self._tally.summary().assign_attrs(
+            self._attributes | self._resumed_attributes,
+            realizations=everywhere,
+            complete=int(everywhere == self._realizations),
+        )
+
+    def save_if_due(self) -> None:
+        if self._file is not None:
+            on_writer(lambda: self._write() if time.monotonic() >= self._due else None)
+
+    def save(self) -> None:
+        on_writer(self._write)
+
+    def save_on_interrupt(self) -> str:
+        """Save what can be saved, without waiting for other processes, and say how to go on."""
+        if self._file is None:
+            return "Nothing was saved; pass out= to make a sweep resumable."
+        if is_writer() and self._tally.is_consistent:
+            self._write()
+        return f"Run the same command again to resume from {self._file.path}."
+
+    def _write(self) -> None:
+        done = int(self._tally.count.sum())
+        if self._file is None or done == self._saved:
+            return
+        began = time.monotonic()
+        self._file.replace(store.to_bytes(self.dataset(), self._tally.state(), self._identity))
+        self._saved, now = done, time.monotonic()
+        automatic = max(SECONDS_APART, WORK_PER_SAVE * (now - began))
+        self._due = now + (automatic if self._seconds_apart is None else self._seconds_apart)
+
+
+def _fits_netcdf(key: str, value: Any) -> bool:
+    """Whether a setting can also be an attribute of its own, for convenience."""
+    return not key.startswith("_") and (
+        type(value) in (float, str) or (type(value) is int and abs(value) < 2**63)
+    )

@@ -1,0 +1,119 @@
+"""The one compiled program of a sweep: a chunk of realisations, sharded over every device."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bshmm_jax.sweeps import memory
+from bshmm_jax.sweeps.layout import REALIZATION, Grid, Parts, parameters_at, point_count
+from bshmm_jax.sweeps.philox import GENERATOR, allow_on_several_devices
+from bshmm_jax.sweeps.processes import on_writer
+
+
+def trace(realization: Callable[..., Parts], grid: Grid) -> tuple[ClosedJaxpr, Parts]:
+    """The program of one realisation and the shapes of its results, without compiling anything."""
+    key = jax.eval_shape(lambda: jax.random.key(0, impl=GENERATOR))
+    point = {name: values[0] for name, values in parameters_at(grid, np.zeros(1, int)).items()}
+    return jax.make_jaxpr(realization, return_shape=True)(key, point)
+
+
+def describe_devices() -> str:
+    processes = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{processes}"
+
+
+class Engine:
+    """Runs `chunk` consecutive realisations at each of up to `width` grid points in one step."""
+
+    def __init__(
+        self, realization: Callable[..., Parts], grid: Grid, seed: int, lanes: int, width: int
+    ) -> None:
+        self.grid, self.seed, self.width = grid, np.uint32(seed), width
+        self.chunk = lanes * jax.device_count()
+
+        def on_device(seed: jax.Array, start: jax.Array, points: dict[str, jax.Array]) -> Parts:
+            first = start + jax.lax.axis_index(REALIZATION).astype(jnp.uint32) * lanes
+            indices = first + jnp.arange(lanes, dtype=jnp.uint32)
+            root = jax.random.key(seed, impl=GENERATOR)
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(root, indices)
+            at_point = jax.vmap(realization, (0, None))
+            if width > 1:
+                return jax.vmap(at_point, (None, 0))(keys, points)
+            # Unbatched parameters let the kernel take its branches instead of running them all.
+            results = at_point(keys, {name: values[0] for name, values in points.items()})
+            return jax.tree.map(lambda array: array[None], results)
+
+        allow_on_several_devices()
+        mesh = Mesh(np.array(jax.devices()), (REALIZATION,))
+        whole, split = PartitionSpec(), PartitionSpec(None, REALIZATION)
+        # Devices never talk to each other here, so kernels are spared the rules on varying carries.
+        step = jax.shard_map(on_device, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False)
+        # A host can only read its own devices, so across processes each one gets all the results.
+        gathered = NamedSharding(mesh, whole if jax.process_count() > 1 else split)
+        jitted = jax.jit(step, in_shardings=NamedSharding(mesh, whole), out_shardings=gathered)
+        self._step = jitted.lower(*self._arguments(0, np.zeros(1, int))).compile()
+
+    def _arguments(self, start: int, points: np.ndarray) -> tuple[Any, ...]:
+        padded = np.resize(points, self.width)
+        return self.seed, np.uint32(start), parameters_at(self.grid, padded)
+
+    def launch(self, start: int, points: np.ndarray) -> Parts:
+        """Begin a step and return at once. Results are (width, chunk, ...), padding included."""
+        results = self._step(*self._arguments(start, points))
+        for array in jax.tree.leaves(results):
+            array.copy_to_host_async()
+        return results
+
+    def bytes_per_device(self) -> int:
+        analysis: Any = self._step.memory_analysis()
+        return analysis.temp_size_in_bytes + analysis.output_size_in_bytes if analysis else 0
+
+
+def fetch(results: Parts, points: int, realizations: int) -> Parts:
+    """Wait for a step, and return its results on the host without their padding."""
+    return jax.tree.map(lambda array: np.asarray(array)[:points, :realizations], results)
+
+
+def build_engine(
+    realization: Callable[..., Parts],
+    program: ClosedJaxpr,
+    grid: Grid,
+    seed: int,
+    realizations: int,
+    chunk: int | None,
+) -> Engine:
+    """Compile a step of `chunk` realisations, or of as many as suit the devices' memory."""
+    share = math.ceil(realizations / jax.device_count())
+    if chunk is not None:
+        return Engine(realization, grid, seed, min(share, math.ceil(chunk / jax.device_count())), 1)
+    # Every process must compile the same program, whatever its own devices have free.
+    room = _agreed(lambda: memory.lanes_that_fit(program))
+    budget = _agreed(memory.device_budget)
+    while True:
+        lanes = _even_part(share, room, multiple=16)
+        width = _even_part(point_count(grid), room // lanes)
+        engine = Engine(realization, grid, seed, lanes, width)
+        needed = _agreed(engine.bytes_per_device)
+        if needed <= budget or lanes * width == 1:
+            return engine
+        room = max(1, lanes * width * budget // needed)  # the compiler wants more than the trace
+
+
+def _agreed(measure: Callable[[], int]) -> int:
+    return int(on_writer(lambda: str(measure()).encode()))
+
+
+def _even_part(total: int, most: int, multiple: int = 1) -> int:
+    """A size of at most `most` that covers `total` in the fewest steps, with little padding."""
+    if total <= most:
+        return total
+    if most < multiple:
+        multiple = 1
+    steps = math.ceil(total / (most // multiple * multiple))
+    return math.ceil(total / steps / multiple) * multiple

@@ -1,0 +1,122 @@
+"""The result file, which is also the checkpoint: netCDF, locked, and only ever replaced whole."""
+
+import contextlib
+import errno
+import io
+import json
+import os
+import reprlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import xarray as xr
+
+FORMAT = "bshmm-sweep"
+FORMAT_VERSION = 1
+STATE_GROUP = "checkpoint"
+
+
+def read_result(path: str | os.PathLike[str]) -> xr.Dataset:
+    """Load the means and standard errors that a sweep wrote, finished or not.
+
+    Raises:
+        ValueError: The file is not a sweep's result, or its format is newer than this package.
+    """
+    return _summary(Path(path).read_bytes(), path)
+
+
+def _summary(content: bytes, path: str | os.PathLike[str]) -> xr.Dataset:
+    summary = _load(content, path, group=None)
+    if summary.attrs.get("format") != FORMAT:
+        raise ValueError(f"{path} is a netCDF file, but not the result of a sweep")
+    if (version := summary.attrs["format_version"]) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this bshmm_jax reads up to "
+            f"{FORMAT_VERSION}; upgrade bshmm_jax"
+        )
+    return summary
+
+
+def _load(content: bytes, path: str | os.PathLike[str], group: str | None) -> xr.Dataset:
+    try:
+        return xr.load_dataset(io.BytesIO(content), engine="h5netcdf", group=group)
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        problem = "holds no checkpoint" if group else "is not a sweep's result, or is damaged"
+        raise ValueError(f"{path} {problem}; name another file") from error
+
+
+def read_checkpoint(
+    content: bytes, path: Path, identity: Mapping[str, Any]
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """The summary and state in `content`, provided that they come from the run `identity`."""
+    summary, state = _summary(content, path), _load(content, path, STATE_GROUP)
+    stored, wanted = json.loads(state.attrs["identity"]), json.loads(json.dumps(identity))
+    for key in wanted | stored:
+        if stored.get(key) != wanted.get(key):
+            there, here = (reprlib.repr(run.get(key)) for run in (stored, wanted))
+            raise refusal(path, f"comes from other settings ({key}: {there} there, {here} here)")
+    return summary, state
+
+
+def refusal(path: Path, reason: str) -> ValueError:
+    return ValueError(f"{path} {reason}; choose another output, or delete it to start afresh")
+
+
+def to_bytes(summary: xr.Dataset, state: xr.Dataset, identity: Mapping[str, Any]) -> bytes:
+    # HDF5 only ever sees memory, so a full disk is an ordinary OSError from an ordinary write.
+    buffer = io.BytesIO()
+    summary.to_netcdf(buffer, engine="h5netcdf")
+    state = state.assign_attrs(identity=json.dumps(identity))
+    state.to_netcdf(buffer, engine="h5netcdf", mode="a", group=STATE_GROUP)
+    return buffer.getvalue()
+
+
+class ResultFile:
+    """The output of one run. Only the run that has claimed it may write it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._target = self.path.resolve()  # two names for one file must share one lock
+        self._partial = self._target.parent / f".{self._target.name}.partial"
+        # The system drops this lock when its process dies, so a killed run leaves none behind.
+        self._lock = filelock.FileLock(self._target.parent / f".{self._target.name}.lock")
+
+    def claim(self) -> bytes:
+        """Lock the file, check that it can be written, and return what it holds so far."""
+        if self._target.exists() and not self._target.is_file():
+            raise ValueError(f"{self.path} is not a file; name one, such as results.nc")
+        try:
+            self._target.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+            self._partial.touch()
+            self._partial.unlink()
+        except filelock.Timeout:
+            raise ValueError(
+                f"another run is writing {self.path}; wait for it, or choose another output"
+            ) from None
+        except OSError as error:
+            code = errno.ENOTDIR if error.errno == errno.EEXIST else error.errno or errno.EIO
+            raise OSError(code, f"cannot write {self.path}: {os.strerror(code)}") from error
+        return self._target.read_bytes() if self._target.exists() else b""
+
+    def replace(self, content: bytes) -> None:
+        try:
+            with self._partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            self._partial.replace(self._target)
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot write {self.path}: {error.strerror}. Its last checkpoint is unharmed; "
+                "once it can be written, run the same command again to resume",
+            ) from error
+        finally:
+            with contextlib.suppress(OSError):
+                self._partial.unlink()
+
+    def release(self) -> None:
+        self._lock.release()
