@@ -2,4 +2,13 @@ from . import files as files
 from . import ising as ising
 from . import plots as plots
 from . import sweeps as sweeps
+from ._arrays import MISSING as MISSING
+from ._arrays import from_spins as from_spins
+from ._arrays import to_spins as to_spins
+from .models.base import HMM as HMM
+from .models.binary import BinarySymmetricHMM as BinarySymmetricHMM
+from .models.committee import Committee as Committee
+from .models.general import CategoricalHMM as CategoricalHMM
+from .models.general import GaussianHMM as GaussianHMM
+from .models.general import LogLikelihoodHMM as LogLikelihoodHMM
 from .sweeps.runner import sweep as sweep

@@ -1,0 +1,1 @@
+"""Models: frozen pytrees that validate their parameters and weigh sites and bonds."""

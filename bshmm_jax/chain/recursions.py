@@ -1,0 +1,152 @@
+"""The recursions of the toolkit, each written once for every schedule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Int8, PyTree
+
+from bshmm_jax.chain.factors import Factor
+from bshmm_jax.chain.schedule import Recursion
+from bshmm_jax.chain.semirings import Weights
+from bshmm_jax.chain.states import pick
+
+
+class Bond(NamedTuple):
+    """A packed step of the chain: the transition into a site, and the evidence at that site."""
+
+    transition: Weights
+    evidence: Weights
+
+
+def through(message: Weights, matrix: Weights) -> Weights:
+    """Row vectors (..., K, lanes) times matrices (..., K, K, lanes)."""
+    return (message[..., :, None, :] * matrix).sum(-3)[..., 0, :, :]
+
+
+def _matrix_norm(matrix: Weights) -> Weights:
+    return matrix.sum(-2).sum(-3)
+
+
+@dataclass(frozen=True)
+class Products(Recursion):
+    """Vectors times matrices in a semiring: the forward and the backward pass.
+
+    A message is rescaled as it enters a step and not as it leaves. The step then fuses into one
+    loop, and the sum of a forward message is its site's term of the likelihood.
+
+    Attributes:
+        bond: the weights at a site.
+        backward: whether the messages travel against the transitions.
+    """
+
+    backward: bool = False
+    bond: Callable[[PyTree], Bond] = lambda site: site
+
+    def _cross(self, rows: Weights, bond: Bond) -> Weights:
+        if self.backward:
+            return through(rows * bond.evidence, bond.transition.swap_states())
+        return through(rows, bond.transition) * bond.evidence
+
+    def identity(self, message: Weights) -> Weights:
+        like = jax.tree.leaves(message)[0]
+        diagonal = jnp.where(jnp.eye(len(like), dtype=bool), 0, -jnp.inf).astype(like.dtype)
+        log = jnp.broadcast_to(diagonal[..., None], (len(like), *like.shape))
+        return message.of(Factor.of_log(log))
+
+    def step(self, message: Weights, site: PyTree) -> Weights:
+        return self._cross(message / message.sum(-2), self.bond(site))
+
+    def extend(self, element: Weights, site: PyTree) -> Weights:
+        bond = jax.tree.map(lambda x: x[None], self.bond(site))
+        return self._cross(element / _matrix_norm(element), bond)
+
+    def apply(self, element: Weights, message: Weights) -> Weights:
+        return through(message / message.sum(-2), element / _matrix_norm(element))
+
+    def compose(self, first: Weights, second: Weights) -> Weights:
+        return through(first / _matrix_norm(first), (second / _matrix_norm(second))[None])
+
+
+@dataclass(frozen=True)
+class Pointers(Recursion):
+    """A state that picks the next: back-pointers, and samplers.
+
+    Attributes:
+        choose: the next states, given a site and states shaped (any, lanes).
+    """
+
+    states: int
+    choose: Callable[[PyTree, Int[Array, "n lanes"]], Int[Array, "n lanes"]]
+
+    def identity(self, message: Int[Array, "1 lanes"]) -> Int[Array, "K lanes"]:
+        numbers = jnp.arange(self.states, dtype=message.dtype)
+        return jnp.broadcast_to(numbers[:, None], (self.states, message.shape[-1]))
+
+    def step(self, message: Int[Array, "n lanes"], site: PyTree) -> Int[Array, "n lanes"]:
+        return self.choose(site, message).astype(message.dtype)
+
+    extend = step
+
+    def apply(self, element: Int[Array, "K lanes"], message: Array) -> Int[Array, "n lanes"]:
+        return pick(element, message, -2)
+
+    def compose(self, first: Int[Array, "K lanes"], second: Array) -> Int[Array, "K lanes"]:
+        return self.apply(second, first)
+
+
+class _OwnMap(Recursion):
+    """A recursion whose maps are messages themselves, with 0 for the identity."""
+
+    def identity(self, message: Int8[Array, " lanes"]) -> Int8[Array, " lanes"]:
+        return jnp.zeros_like(message)
+
+    def compose(self, first: Int8[Array, " lanes"], second: Array) -> Int8[Array, " lanes"]:
+        return self.apply(second, first)
+
+
+class Latest(_OwnMap):
+    """The latest value that is not 0."""
+
+    def apply(self, element: Int8[Array, " lanes"], message: Array) -> Int8[Array, " lanes"]:
+        return jnp.where(element == 0, message, element)
+
+
+class Parity(_OwnMap):
+    """The exclusive or of all bits so far."""
+
+    def apply(self, element: Int8[Array, " lanes"], message: Array) -> Int8[Array, " lanes"]:
+        return message ^ element
+
+
+class _ClippedAddition(NamedTuple):
+    addend: Int8[Array, " lanes"]
+    low: Int8[Array, " lanes"]
+    high: Int8[Array, " lanes"]
+
+
+@dataclass(frozen=True)
+class ClippedSums(Recursion):
+    """u' = clip(u + field, -bound, bound): Viterbi's forward pass for the binary symmetric model.
+
+    A composed map is u -> clip(u + addend, low, high), where `low` and `high` are the images of the
+    bounds. Its addend can overflow only once they have met, when it no longer matters.
+    """
+
+    bound: Int8[Array, " #lanes"]
+
+    def identity(self, message: Int8[Array, " lanes"]) -> _ClippedAddition:
+        zeros = jnp.zeros_like(message)
+        return _ClippedAddition(zeros, zeros - self.bound, zeros + self.bound)
+
+    def element(self, site: Int8[Array, " lanes"]) -> _ClippedAddition:
+        return _ClippedAddition(site, -self.bound, self.bound)
+
+    def apply(self, element: _ClippedAddition, message: Array) -> Int8[Array, " lanes"]:
+        return jnp.clip(message + element.addend, element.low, element.high)
+
+    def compose(self, first: _ClippedAddition, second: _ClippedAddition) -> _ClippedAddition:
+        low, high = self.apply(second, first.low), self.apply(second, first.high)
+        return _ClippedAddition(first.addend + second.addend, low, high)

@@ -1,0 +1,158 @@
+"""A batch of chains in one semiring, with its forward and backward messages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree
+
+from bshmm_jax.chain.factors import Factor
+from bshmm_jax.chain.recursions import Bond, Products
+from bshmm_jax.chain.schedule import Layout, Plan
+from bshmm_jax.chain.semirings import Dual, Linear, Log, Weights, finite_or_zero
+from bshmm_jax.chain.states import fold
+
+
+class Chain(NamedTuple):
+    """All that inference sees of a model and its data.
+
+    Attributes:
+        transition: (#batch, 1 or length, K, K), the transition into each site.
+        evidence: (batch, length, K). The first site's includes the initial distribution.
+    """
+
+    transition: Factor
+    evidence: Factor
+
+
+def pack_transition(layout: Layout, x: Float[Array, "#batch #length K K"]) -> Array:
+    """Packs a transition, keeping a single step and a single lane where it does not vary."""
+    return layout.per_lane(x[:, 0])[None] if x.shape[1] == 1 else layout.pack(x)
+
+
+@dataclass(frozen=True)
+class Trellis:
+    """A packed chain. Its messages are computed on first use.
+
+    Attributes:
+        bonds: the weights, with each site's evidence scaled so that its largest is 1.
+        log_scale: (steps, 1, lanes), the logarithm of what the evidence was divided by.
+    """
+
+    layout: Layout
+    bonds: Bond
+    log_scale: Float[Array, "steps 1 lanes"]
+
+    @classmethod
+    def of(cls, chain: Chain, layout: Layout, semiring: type[Weights]) -> "Trellis":
+        transition = jax.tree.map(lambda x: pack_transition(layout, x), chain.transition)
+        evidence = jax.tree.map(layout.pack, chain.evidence)
+        log_scale = lax.stop_gradient(finite_or_zero(fold(jnp.maximum, evidence.log, -2)))
+        bonds = Bond(semiring.of(transition), semiring.of(evidence.scaled_down(log_scale)))
+        return cls(layout, bonds, log_scale)
+
+    @property
+    def semiring(self) -> type[Weights]:
+        return type(self.bonds.evidence)
+
+    @cached_property
+    def _start(self) -> Weights:
+        return self.layout.first(self.bonds.evidence)
+
+    @cached_property
+    def _totals(self) -> Weights | None:
+        if self.layout.blocks == 1:
+            return None
+        return self.layout.totals(Products(), self._start, self.bonds, self.layout.bonds, False)
+
+    @cached_property
+    def _forward(self) -> tuple[Weights, Weights]:
+        layout = self.layout
+        return layout.scan(
+            Products(), self._start, self.bonds, span=layout.bonds, totals=self._totals
+        )
+
+    @property
+    def forward(self) -> Weights:
+        """(steps, K, lanes): the weight of each state, given the data up to and at its site."""
+        return self._forward[1]
+
+    @property
+    def end(self) -> Weights:
+        """(K, batch): the forward message at each sequence's last site."""
+        return self._forward[0]
+
+    @cached_property
+    def backward(self) -> Weights:
+        """(steps, K, lanes): the weight of the data after each site, given its state."""
+        ones = self.semiring.of(Factor.of_log(jnp.zeros_like(self._start.log())))
+        return self.layout.scan(
+            Products(backward=True),
+            ones,
+            self.bonds,
+            span=self.layout.bonds,
+            reverse=True,
+            emit=lambda before, after, site: before,
+            totals=self._totals and self._totals.swap_states(),
+        )[1]
+
+    @property
+    def possible(self) -> Bool[Array, " batch"]:
+        """Whether any path has a positive weight."""
+        return self.end.sum(-2).log()[0] > -jnp.inf
+
+    @property
+    def log_total(self) -> Float[Array, " batch"]:
+        """The logarithm of the sum over all paths. It is not differentiable."""
+        terms = self.forward.sum(-2).log() + self.log_scale
+        return lax.stop_gradient(self.layout.sum(terms, self.layout.sites)[:, 0])
+
+    @property
+    def marginals(self) -> Float[Array, "steps K lanes"]:
+        return (self.forward * self.backward).shares(-2)
+
+    @property
+    def pairs(self) -> "Pairs":
+        ahead = self.bonds.evidence * self.backward
+        return Pairs(self.layout.previous(self.forward), self.bonds.transition, ahead)
+
+
+class Pairs(NamedTuple):
+    """The three packed factors of the joint weight of the states at the two ends of a bond."""
+
+    behind: Weights
+    transition: Weights
+    ahead: Weights
+
+    def weights(self, transition: Weights | None = None) -> Weights:
+        middle = self.transition if transition is None else transition
+        return self.behind[..., :, None, :] * middle * self.ahead[..., None, :, :]
+
+    def total(self) -> Weights:
+        return self.weights().sum(-3).sum(-2)
+
+    def marginals(self) -> Float[Array, "... K K lanes"]:
+        return self.weights().over(self.total())
+
+
+def with_posterior(
+    use: Callable[[Trellis], PyTree], chain: Callable[[], Chain], layout: Layout, plan: Plan
+) -> PyTree:
+    """Calls `use` on the sum-product trellis, in the fastest arithmetic that is safe.
+
+    `chain` is a function so that the evidence is computed inside the branch that reads it, where
+    the two can fuse.
+    """
+
+    def in_semiring(semiring: type[Weights]) -> Callable[[], PyTree]:
+        return lambda: use(Trellis.of(chain(), layout, semiring))
+
+    if plan.differentiating:
+        return in_semiring(Dual)()
+    log_transition = chain().transition.log
+    safe = (jnp.exp(log_transition) >= Linear.smallest_transition(log_transition.dtype)).all()
+    return lax.cond(safe, in_semiring(Linear), in_semiring(Log))
