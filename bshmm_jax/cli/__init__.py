@@ -13,6 +13,8 @@ from typing import Annotated
 import platformdirs
 import typer
 
+from bshmm_jax.cli import sweeps
+
 app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
@@ -20,6 +22,9 @@ app = typer.Typer(
 )
 
 # Commands, in the order of the help page.
+app.command()(sweeps.figure1)
+app.command()(sweeps.sweep)
+app.command()(sweeps.plot)
 
 
 def _print_version(wanted: bool) -> None:
@@ -71,6 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
         return _fail(cause or str(error), 1)
+    except MemoryError as error:
+        return _fail(f"out of memory. {error}", 1)
     except ValueError as error:
         return _fail(str(error), 1)
     return 0

@@ -56,7 +56,6 @@ class Checkpoints:
             "format": store.FORMAT,
             "format_version": store.FORMAT_VERSION,
             "study": name,
-            "axes": json.dumps(list(tally.grid)),
             "settings": json.dumps(settings),
             "seed": seed,
             "generator": GENERATOR,

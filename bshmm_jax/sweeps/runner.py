@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
@@ -116,6 +117,12 @@ def sweep(
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(checkpoints.save_on_interrupt())
             raise
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise MemoryError(
+                "A step did not fit; use a smaller chunk or shorter chains"
+            ) from error
         return checkpoints.dataset()
 
 

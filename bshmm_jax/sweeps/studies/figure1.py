@@ -1,0 +1,66 @@
+"""Figure 1 of Allahverdyan & Galstyan (2014): domains, the gain of a query, and the error left."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+import bshmm_jax as bs
+from bshmm_jax import ising
+from bshmm_jax.sweeps.layout import Dims, Ratio
+from bshmm_jax.sweeps.studies._sites import count, random_sites
+from bshmm_jax.sweeps.study import LENGTH, PROBABILITY_BELOW_HALF, Study, list_of, number, one_of
+
+SIZES = (3, 5, 7, 9)
+STRATEGIES = ("map", "random", "active")
+
+
+def kernel(
+    key: PRNGKeyArray, eps: Float[Array, ""], J: float, length: int, strategies: Sequence[str]
+) -> dict[str, Ratio]:
+    """One chain. Every strategy starts from the same MAP path, drawn uniformly among the ties."""
+    chain_key, tie_key, site_key = jax.random.split(key, 3)
+    model = bs.BinarySymmetricHMM.from_ising(J, ising.coupling(eps))
+    states, obs = bs.sample(chain_key, model, length)
+    path = bs.viterbi(model, obs, key=tie_key)
+    map_errors = count(path != states)
+
+    def errors_after(asked: Bool[Array, " N"]) -> Array:
+        return count(bs.viterbi(model, obs, labels=bs.reveal(states, asked), prefer=path) != states)
+
+    def overlap_gained(asked: Bool[Array, " N"]) -> Array:
+        """Eq 5 counts the other sites only, and 2 for each error."""
+        return 2 * (map_errors - count(asked & (path != states)) - errors_after(asked))
+
+    scheme = ising.supervising_gain(model, obs, path) > 0
+    budget = count(scheme)
+    errors = {
+        "map": lambda: map_errors,
+        "random": lambda: errors_after(random_sites(site_key, length, budget)),
+        "active": lambda: errors_after(scheme),
+    }
+    up, down = ising.three_domains(obs, path)
+    return {
+        "domain_fraction": Ratio(jnp.array(SIZES) * ising.count_domains(obs, SIZES), length),
+        "gain": Ratio(jnp.stack([overlap_gained(up), overlap_gained(down)]), count(up)),
+        "error": Ratio(jnp.stack([errors[name]() for name in strategies]), length),
+        "budget": Ratio(budget, length),
+    }
+
+
+def dims(settings: Mapping[str, Any]) -> Dims:
+    return {
+        "domain_fraction": {"size": SIZES},
+        "gain": {"spin": ["up", "down"]},
+        "error": {"strategy": settings["strategies"]},
+    }
+
+
+STUDY = Study(
+    kernel,
+    axes={"eps": PROBABILITY_BELOW_HALF},
+    settings={"J": number(0, 20), "length": LENGTH, "strategies": list_of(one_of(*STRATEGIES))},
+    dims=dims,
+)
