@@ -64,7 +64,7 @@ def _log_probabilities(
 
 
 class BinarySymmetricHMM(Model):
-    """Two equally likely states that flip with probability `q`, seen wrongly with probability `eps`.
+    """Two equally likely states that flip with probability `q`, seen wrongly with chance `eps`.
 
     The leaves are the couplings J = ½ ln((1 - q) / q) and h = ½ ln((1 - eps) / eps), so an
     optimiser needs no constraints (Allahverdyan & Galstyan, eq 10).
