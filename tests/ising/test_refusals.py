@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import bshmm_jax as bs
+from bshmm_jax import ising
+
+OBS = [0, 0, 1, 0, 1, 1]
+
+
+def model(q=0.05, eps=0.02):
+    return bs.BinarySymmetricHMM(q, eps)
+
+
+REFUSALS = {
+    "J must be positive": lambda: ising.frozen_wall_gains(3, -1.0, 2.0),
+    "h must be positive and finite": lambda: ising.three_domain_gains(1.0, [2.0, np.inf]),
+    "not nan": lambda: ising.map_error(np.nan, 1.0),
+    "above the limit of 500": lambda: ising.map_entropy(1.0, 1e-9),
+    "use eps below 0.5": lambda: ising.find_domains(model(eps=0.7), OBS),
+    "use q below 0.5": lambda: ising.supervising_gain(model(q=0.5), OBS, OBS),
+    "BinarySymmetricHMM": lambda: ising.energy("model", OBS, OBS),
+    "m must be a regime": lambda: ising.critical_noise(1.5, 0),
+    "word of 1 to": lambda: ising.ground_states("-x-"),
+    "plain integer": lambda: ising.ground_states(3.5),
+    "from 1 to 10000": lambda: ising.ground_states(10**9),
+    "too many ground states": lambda: ising.ground_states("+---" * 60),
+    "use overlap_gain": lambda: ising.frozen_wall_gains(401, 1.5, 2.0),
+    "a site in known": lambda: ising.ground_states(3, known={0: 1}),
+    "must be a spin": lambda: ising.ground_states(3, known={1: 0}),
+    "'nearest' or 'uniform'": lambda: ising.frozen_wall_gains(3, 1.5, 2.0, ties="first"),
+    "shapes must be a list": lambda: ising.count_domains(OBS, 3),
+    "at most 256 bonds": lambda: ising.count_domains(OBS, [300]),
+    "from_spins": lambda: ising.bonds([1, -1, 1]),
+    "path": lambda: ising.gauge_spins(OBS, [0, 0, 2, 0, 0, 0]),
+    "shape": lambda: ising.three_domains(OBS, OBS[1:]),
+    "lengths": lambda: ising.bonds([OBS], lengths=[7]),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_bad_arguments_are_named(message):
+    with pytest.raises(ValueError, match=message):
+        REFUSALS[message]()

@@ -1,0 +1,133 @@
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import bshmm_jax as bs
+from bshmm_jax import ising
+
+from . import oracles
+
+SHAPE = (40, 20_000)
+SHAPES = (3, 5, 9, "---+-")
+
+
+def chain(word, state):
+    """Observations with the bonds `word`, and the path that has the spins `state`."""
+    obs = oracles.symbols_with_bonds(word)
+    return obs, obs ^ np.array([spin == "d" for spin in state])
+
+
+def text(obs, path):
+    """The bonds, with a full stop at each gap, and the spins."""
+    gap = obs == bs.MISSING
+    word = np.where(gap[:-1] | gap[1:], ".", np.where(obs[:-1] == obs[1:], "+", "-"))
+    return "".join(word), "".join(np.where(obs == path, "u", "d"))
+
+
+@functools.cache
+def hard_chains():
+    """Runs of every length in every ground state, a third of them spoilt, with gaps and padding."""
+    rng = np.random.default_rng(0)
+    obs, path = np.zeros((2, *SHAPE), np.int8)
+    for row in range(8):
+        word, state = "", ""
+        while len(word) < SHAPE[1]:
+            n, plus = rng.choice([3, rng.integers(1, 32)]), rng.integers(1, 3)
+            kink = 2 * rng.integers((n + 1) // 2)
+            word += "-" * n + "+" * plus
+            state += ("ud" * n)[: kink + 1] + ("ud" * n)[: n - kink] + "u" * (plus - 1)
+        obs[row], path[row] = (values[: SHAPE[1]] for values in chain(word + "+", state + "uu"))
+    path ^= rng.random(SHAPE) < 0.02
+    obs[rng.random(SHAPE) < 0.005] = bs.MISSING
+    return obs, path, rng.integers(SHAPE[1] // 2, SHAPE[1], SHAPE[0])
+
+
+def frustrated_runs(obs, path, lengths):
+    """Row, first site, bonds and ground state of each odd run that is in a ground state."""
+    for row, length in enumerate(lengths[:8]):
+        word, state = text(obs[row, :length], path[row, :length])
+        for run in re.finditer(r"(?<=\+)-(--)+(?=\+)", word):
+            if ground := re.fullmatch(r"((?:ud)*)uu(du)*", state[run.start() : run.end() + 1]):
+                yield row, run.start(), len(run[0]), len(ground[1]) // 2
+
+
+@pytest.mark.parametrize("wall", [1, 2])
+def test_counts_against_a_text_search(wall):
+    obs, path, lengths = hard_chains()
+    found = ising.count_domains(obs, SHAPES, wall=wall, lengths=lengths)
+    for row, length in enumerate(lengths[:8]):
+        word, _ = text(obs[row, :length], path[row, :length])
+        for shape, count in zip(SHAPES, np.asarray(found)[row], strict=True):
+            walled = "+" * wall + (shape if isinstance(shape, str) else "-" * shape) + "+" * wall
+            assert count == len(re.findall(f"(?={re.escape(walled)})", word))
+    assert np.all(np.sum(found, axis=0) > 0)
+
+
+def test_three_domains_against_a_text_search():
+    obs, path, lengths = hard_chains()
+    up, down = np.zeros((2, *SHAPE), bool)
+    for row, start, n, state in frustrated_runs(obs, path, lengths):
+        if n == 3:
+            up[row, start + 1 + state] = down[row, start + 2 - state] = True
+    np.testing.assert_array_equal(ising.three_domains(obs, path, lengths=lengths), [up, down])
+
+
+@pytest.mark.parametrize("h", [2.0, 1.5, 1.1])
+def test_the_scheme_against_a_text_search(h):
+    obs, path, lengths = hard_chains()
+    expected, seen = np.zeros(SHAPE), set()
+    gains = functools.cache(lambda n: oracles.odd_run_gains(n, 1.5, h))
+    for row, start, n, state in frustrated_runs(obs, path, lengths):
+        if n <= 25:
+            by_site = gains(n)[state]
+            expected[row, start + np.argmax(by_site > by_site.max() - 1e-9)] = by_site.max()
+            seen.add((n, state))
+    assert len(seen) == 90
+    model = bs.BinarySymmetricHMM.from_ising(1.5, h)
+    found = ising.supervising_gain(model, obs, path, lengths=lengths)
+    np.testing.assert_allclose(found, expected, rtol=2e-5)
+
+
+def test_labels_cut_runs_and_gradients_reach_the_model():
+    obs, path = chain("+-----+", "uuududuu")
+    labels = np.full((3, 8), bs.MISSING)
+    labels[[0, 1, 2], [4, 2, 3]] = path[[4, 2, 3]]
+
+    def total(model):
+        gain = ising.supervising_gain(model, [obs] * 3, np.array([path] * 3), labels=labels)
+        return gain.sum(), gain
+
+    model = bs.BinarySymmetricHMM.from_ising(1.5, 2.0)
+    slope, gain = jax.jit(jax.grad(total, has_aux=True))(model)
+    # Only the first label leaves an odd run with a kink: a 3-domain, whose gain is eq 30.
+    np.testing.assert_array_equal(np.argwhere(gain), [[0, 2]])
+    eq_30 = [oracles.frozen_gains("---", 1.5, h)[1][0, 1] for h in (2, 2 + 1e-6)]
+    assert gain[0, 2] == pytest.approx(eq_30[0], abs=1e-5)
+    assert slope.h == pytest.approx((eq_30[1] - eq_30[0]) / 1e-6, abs=1e-4)
+
+
+@jax.jit
+def experiment(model):
+    """One chain's counts, errors and gains for each row, by the protocol of Figure 1."""
+    data_key, tie_key = jax.random.split(jax.random.key(0))
+    states, obs = bs.sample(data_key, model, SHAPE[1], batch=SHAPE[:1])
+    path = bs.viterbi(model, obs, key=tie_key)
+    asked = ising.supervising_gain(model, obs, path) > 0
+    after = bs.viterbi(model, obs, labels=bs.reveal(states, asked), prefer=path)
+    return ising.count_domains(obs, SHAPES), asked, path != states, after != states
+
+
+@pytest.mark.parametrize(
+    ("eps", "budget", "active"), [(0.02, 0.001607817, 0.004828206), (0.1, 0.005857, 0.023326)]
+)
+def test_simulation_agrees_with_theory(eps, budget, active):
+    h = oracles.half_log_odds(eps)
+    counts, *masks = map(np.asarray, experiment(bs.BinarySymmetricHMM.from_ising(1.5, h)))
+    expected = np.asarray(ising.domain_density(SHAPES, 1.5, h)) * np.prod(SHAPE)
+    assert np.all(abs(counts.sum(axis=0) - expected) < 4 * np.sqrt(expected) + 1)
+    for mask, rate in zip(masks, [budget, ising.map_error(1.5, h), active], strict=True):
+        by_chain = mask.mean(axis=1)
+        assert by_chain.mean() == pytest.approx(rate, abs=4 * by_chain.std() / SHAPE[0] ** 0.5)
