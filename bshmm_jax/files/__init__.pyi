@@ -1,0 +1,11 @@
+from ._labels import Labels as Labels
+from ._labels import label_form as label_form
+from ._labels import read_labels as read_labels
+from ._model_file import read_model as read_model
+from ._model_file import write_model as write_model
+from ._named import NamedModel as NamedModel
+from ._sequences import Batch as Batch
+from ._sequences import Sequences as Sequences
+from ._table import Table as Table
+from ._table import read_table as read_table
+from ._write import write_table as write_table

@@ -1,0 +1,143 @@
+"""Model files: JSON that a person can read and edit."""
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bshmm_jax.files._named import NamedModel
+from bshmm_jax.files._words import listed, quoted
+from bshmm_jax.files._write import replacing
+from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.general import CategoricalHMM, GaussianHMM
+
+FORMAT = "bshmm-model"
+VERSION = 1
+MAX_BYTES = 2**24
+
+KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "symmetric": (BinarySymmetricHMM, ("q", "eps")),
+    "categorical": (CategoricalHMM, CategoricalHMM.fields),
+    "gaussian": (GaussianHMM, GaussianHMM.fields),
+}
+
+
+def write_model(named: NamedModel, path: str | os.PathLike[str]) -> None:
+    """Writes a model file. `path` is replaced only once the file is complete.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> import bshmm_jax as bs
+        >>> model = bs.BinarySymmetricHMM(q=0.05, eps=0.1)
+        >>> named = bs.files.NamedModel(model, ["out", "in"], ["motion"], [["no", "yes"]])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     bs.files.write_model(named, pathlib.Path(folder, "model.json"))
+        ...     bs.files.read_model(pathlib.Path(folder, "model.json")).model
+        BinarySymmetricHMM(q=0.05, eps=0.1)
+    """
+    text = model_text(named)
+    with replacing(Path(path)) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def model_text(named: NamedModel) -> str:
+    kind = next((kind for kind, (cls, _) in KINDS.items() if type(named.model) is cls), None)
+    if kind is None or named.model.fixed_length is not None:
+        raise ValueError(
+            "a model file holds a BinarySymmetricHMM, CategoricalHMM or GaussianHMM whose "
+            "parameters do not vary along the chain"
+        )
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": kind,
+        "states": named.states,
+        "columns": named.columns,
+        **({} if named.symbols is None else {"symbols": named.symbols}),
+    }
+    for name in KINDS[kind][1]:
+        # By way of text, so that a float32 keeps its short spelling.
+        content[name] = np.asarray(getattr(named.model, name)).astype(str).astype(float).tolist()
+    lines = (f'  "{key}": {_layout(value)}' for key, value in content.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _layout(value: Any) -> str:
+    """JSON with a line for each row of a table."""
+    if isinstance(value, list) and len(value) > 1 and isinstance(value[0], list):
+        return "[\n" + ",\n".join(f"    {_compact(row)}" for row in value) + "\n  ]"
+    return _compact(value)
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def read_model(path: str | os.PathLike[str]) -> NamedModel:
+    """Reads a model file, and checks its parameters as the model's constructor does."""
+    with open(path, "rb") as stream:
+        content = stream.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"{path} is past the limit of {MAX_BYTES:,} bytes for a model file")
+    try:
+        return _named_model(json.loads(content, object_pairs_hook=_fields))
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path}, line {error.lineno}, column {error.colno}: a model file is JSON, and this "
+            f"is not ({error.msg})"
+        ) from None
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 text; a model file is JSON in UTF-8") from None
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply to be a model file") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key.strip().lower() for key, _ in pairs]
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise ValueError(f"{quoted(key)} is given {count} times; keep one")
+    return {key: value for key, (_, value) in zip(keys, pairs, strict=True)}
+
+
+def _named_model(content: Any) -> NamedModel:
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f'this is not a model file, which has "format": "{FORMAT}"')
+    version = content.get("version")
+    if type(version) is int and version > VERSION:
+        raise ValueError(f"version {version} is newer than this bshmm_jax reads; upgrade it")
+    if version != VERSION:
+        raise ValueError(f'"version" must be {VERSION}, without quotes')
+    kind = str(content.get("model")).strip().lower()
+    if kind not in KINDS:
+        raise ValueError(f'"model" must be one of {listed(list(KINDS))}')
+    cls, parameters = KINDS[kind]
+    names = ["states", "columns", *([] if kind == "gaussian" else ["symbols"])]
+    keys = ["format", "version", "model", *names, *parameters]
+    for key in (*content, *keys):
+        if (key in content) != (key in keys):
+            fault = "is missing" if key in keys else "is unknown"
+            raise ValueError(f"{quoted(key)} {fault}; a {kind} model has {listed(keys)}")
+    model = cls(*(_numbers(content[name], name) for name in parameters))
+    if model.fixed_length is not None:
+        raise ValueError('"transition" must be one matrix, with a row for each state')
+    return NamedModel(model, *(_as_names(content[name]) for name in names))
+
+
+def _numbers(value: Any, name: str) -> np.ndarray:
+    cells = np.array(value, dtype=object)
+    if not all(type(cell) in (int, float) and abs(cell) < 1e300 for cell in cells.ravel()):
+        raise ValueError(f'"{name}" must hold finite numbers without quotes, in rows of one length')
+    return cells.astype(float)
+
+
+def _as_names(value: Any) -> Any:
+    """A whole number typed without its quotes is a name too."""
+    if isinstance(value, list):
+        return [str(each) if type(each) is int else _as_names(each) for each in value]
+    return value

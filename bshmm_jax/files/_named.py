@@ -1,0 +1,108 @@
+"""A model together with the words that a user's table has for its states and symbols."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Shaped
+
+from bshmm_jax.files._table import Table
+from bshmm_jax.files._words import is_gap, listed, name_key, quoted, word_key
+from bshmm_jax.models.base import Model
+
+
+@dataclass(frozen=True, eq=False)
+class NamedModel:
+    """What a model file holds.
+
+    Attributes:
+        model: The model.
+        states: The name of each state.
+        columns: The column that each channel was read from.
+        symbols: For each channel, the name of each symbol; None for real-valued observations.
+            A channel with fewer symbols than the model's alphabet uses the first ones.
+
+    Example:
+        >>> import bshmm_jax as bs
+        >>> model = bs.BinarySymmetricHMM(q=0.05, eps=0.1)
+        >>> bs.files.NamedModel(model, ["out", "in"], ["motion"], [["no", "yes"]]).states
+        ['out', 'in']
+    """
+
+    model: Model
+    states: Sequence[str]
+    columns: Sequence[str]
+    symbols: Sequence[Sequence[str]] | None = None
+
+    def __post_init__(self) -> None:
+        model = self.model
+        channels = model.site_shape[0] if model.site_shape else 1
+        _check_words(self.states, "states")
+        _check_count(self.states, "states", model.num_states, "states")
+        _check_texts(self.columns, "columns")
+        _check_count(self.columns, "columns", channels, "channels")
+        if model.num_symbols is None:
+            if self.symbols is not None:
+                raise ValueError("a model of real-valued observations has no symbols")
+            return
+        if not isinstance(self.symbols, list | tuple):
+            raise ValueError("symbols must hold a list of names for each column")
+        for words in self.symbols:
+            _check_words(words, "each column's symbols")
+        _check_count(self.symbols, "symbols", channels, "channels")
+        _check_count(max(self.symbols, key=len), "symbols", model.num_symbols, "symbols")
+
+    def observations(
+        self, table: Table, columns: Sequence[str] | None = None
+    ) -> Shaped[np.ndarray, "rows ..."]:
+        """The model's `obs` for each row of `table`.
+
+        `columns` stand in for the model's own, in order. One that has the name of one of the
+        model's own goes to that channel, wherever it stands.
+        """
+        columns = self.columns if columns is None else self._in_order(columns)
+        obs = read_channels(table, columns, self.symbols)
+        return obs.reshape(len(table), *self.model.site_shape)
+
+    def _in_order(self, columns: Sequence[str]) -> list[str]:
+        if len(columns) != len(self.columns):
+            raise ValueError(
+                f"the model observes {listed(self.columns)}, not {listed(columns)}; "
+                "name one column for each of its own"
+            )
+        own = [name_key(column) for column in self.columns]
+        given = {name_key(column): column for column in columns}
+        if min(len(given), len(set(own))) < len(columns):
+            return list(columns)
+        renamed = [column for key, column in given.items() if key not in own]
+        return [given[key] if key in given else renamed.pop(0) for key in own]
+
+
+def read_channels(
+    table: Table, columns: Sequence[str], symbols: Sequence[Sequence[str]] | None
+) -> Shaped[np.ndarray, "rows D"]:
+    if symbols is None:
+        return np.stack([table.numbers(column) for column in columns], -1)
+    codes = [table.symbols(*channel) for channel in zip(columns, symbols, strict=True)]
+    return np.stack(codes, -1).astype(np.int8 if max(map(len, symbols)) <= 127 else np.int32)
+
+
+def _check_texts(names: object, what: str) -> None:
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f'{what} must be a list of names in quotes, such as ["off", "on"]')
+
+
+def _check_words(names: Sequence[str], what: str) -> None:
+    _check_texts(names, what)
+    seen = set()
+    for name in names:
+        if is_gap(name):
+            raise ValueError(f"{what} cannot include {quoted(name)}, which marks a gap in a table")
+        if word_key(name) in seen:
+            raise ValueError(f"{what} include {quoted(name)} twice; give each its own name")
+        seen.add(word_key(name))
+
+
+def _check_count(names: Sequence[object], what: str, count: int, things: str) -> None:
+    if len(names) != count:
+        raise ValueError(f"{what} has {len(names)} entries, but the model has {count} {things}")

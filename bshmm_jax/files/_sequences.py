@@ -1,0 +1,88 @@
+"""From a table's rows to padded batches of sequences, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from bshmm_jax._arrays import MISSING
+
+# Padding that costs less than compiling for one more shape.
+_FREE_PADDING = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Sequences of similar length, as the library takes them.
+
+    Attributes:
+        rows: The position in the table of each site; -1 past the end of a sequence.
+        lengths: The `lengths=` of the batch.
+    """
+
+    rows: Int[np.ndarray, "B N"]
+    lengths: Int[np.ndarray, " B"]
+
+    def gather(self, values: Shaped[np.ndarray, "rows ..."]) -> Shaped[np.ndarray, "B N ..."]:
+        """One value a row, laid out by sequence and padded with NaN, `MISSING` or False."""
+        padded = values[self.rows]
+        padded[self.rows < 0] = {"f": np.nan, "b": False}.get(values.dtype.kind, MISSING)
+        return padded
+
+    def scatter(
+        self, values: Shaped[np.ndarray, "B N ..."], out: Shaped[np.ndarray, "rows ..."]
+    ) -> None:
+        """Writes a result for each site into `out`, in the order of the table's rows."""
+        inside = self.rows >= 0
+        out[self.rows[inside]] = np.asarray(values)[inside]
+
+
+class Sequences:
+    """Which rows form which sequence. Rows of different sequences may interleave.
+
+    Example:
+        >>> import numpy as np
+        >>> from bshmm_jax.files import Sequences
+        >>> (batch,) = Sequences(np.array([0, 1, 0, 1, 0])).batches()
+        >>> batch.gather(np.array([1.0, 2.0, 3.0, 4.0, 5.0])).tolist(), batch.lengths.tolist()
+        ([[1.0, 3.0, 5.0], [2.0, 4.0, nan]], [3, 2])
+    """
+
+    def __init__(self, ids: Int[np.ndarray, " rows"]) -> None:
+        """`ids` numbers each row's sequence, from 0 and without holes."""
+        self._ids = ids
+        self._order = np.argsort(ids, kind="stable").astype(np.int32)
+        self.lengths = np.bincount(ids).astype(np.int32)
+        self._starts = np.cumsum(self.lengths, dtype=np.int32) - self.lengths
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __repr__(self) -> str:
+        return f"Sequences({len(self):,} of {self.lengths.min():,} to {self.lengths.max():,} rows)"
+
+    def containing(self, position: int) -> Int[np.ndarray, " N"]:
+        """The positions of all rows in the same sequence as the row at `position`."""
+        sequence = self._ids[position]
+        return self._order[self._starts[sequence] :][: self.lengths[sequence]]
+
+    def batches(self) -> list[Batch]:
+        """Every sequence once, in a few batches, none padded to much over twice its rows."""
+        waiting = np.argsort(-self.lengths, kind="stable")
+        batches = []
+        while len(waiting):
+            lengths = self.lengths[waiting].astype(np.int64)
+            padded = lengths[0] * np.arange(1, len(lengths) + 1)
+            count = np.count_nonzero(padded <= 2 * np.cumsum(lengths) + _FREE_PADDING)
+            # The last sequences that fit would only be there as padding: leave them out.
+            if count < len(waiting):
+                count = np.count_nonzero(4 * lengths[:count] >= lengths[0])
+            members, waiting = np.sort(waiting[:count]), waiting[count:]
+            batches.append(self._batch(self._starts[members], self.lengths[members]))
+        return batches
+
+    def _batch(self, starts: np.ndarray, lengths: np.ndarray) -> Batch:
+        sites = np.arange(lengths.max(), dtype=np.int32)[None, :]
+        rows = self._order.take(starts[:, None] + sites, mode="clip")
+        rows[sites >= lengths[:, None]] = -1
+        return Batch(rows, lengths)
