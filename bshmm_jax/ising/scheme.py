@@ -5,14 +5,17 @@ spins. On each side of it the path is constant while the observations alternate,
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, Int8
+from jaxtyping import Array, Float, Int8, Int32
 
 from bshmm_jax.ising._arguments import bond_word
+from bshmm_jax.ising._bits import BITS, distance_back, pack, window
 from bshmm_jax.ising._inputs import as_spins, model_couplings
 from bshmm_jax.ising._windows import pad, windows
 from bshmm_jax.ising.frozen_walls import Moves, UpDown, list_moves, move_gains
@@ -22,9 +25,6 @@ from bshmm_jax.models.binary import BinarySymmetricHMM
 LONGEST = 25
 _STATES = (LONGEST + 1) // 2
 _EQUAL_GAINS = 1e-5
-
-# What ends a stretch of constant path. A smaller value is a kink, and the length beyond it.
-_WALL, _NOTHING = 126, 127
 
 
 def three_domains(obs: ArrayLike, path: ArrayLike, *, lengths: ArrayLike | None = None) -> UpDown:
@@ -70,17 +70,11 @@ def supervising_gain(
 
 @jax.jit
 def _three_domains(y: Int8[Array, "... N"], x: Int8[Array, "... N"]) -> UpDown:
-    seen = dict(enumerate(windows(pad(y, 3, 3), 7), start=-3))
-    spin = dict(enumerate(windows(pad(x * y, 2, 2), 5), start=-2))
-
-    def inner_site(side: int, z: int) -> Array:
-        """This spin is z, and its partner, on the given side of it, is the opposite."""
-        tau = [seen[side * t] * seen[side * (t + 1)] for t in range(-2, 3)]
-        run = (tau[0] == 1) & (tau[1] == -1) & (tau[2] == -1) & (tau[3] == -1) & (tau[4] == 1)
-        walls = (spin[-side] == 1) & (spin[2 * side] == 1)
-        return run & walls & (spin[0] == z) & (spin[side] == -z)
-
-    return UpDown(*(inner_site(1, z) | inner_site(-1, z) for z in (1, -1)))
+    entry = _locate(y, x, None)
+    return UpDown(
+        up=(entry == _entry(3, 0, 1)) | (entry == _entry(3, 2, 2)),
+        down=(entry == _entry(3, 0, 2)) | (entry == _entry(3, 2, 1)),
+    )
 
 
 @jax.jit
@@ -91,53 +85,44 @@ def _supervising_gain(
     x: Int8[Array, "... N"],
     labels: Int8[Array, "... N"] | None,
 ) -> Float[Array, "... N"]:
-    labels = jnp.zeros_like(y) if labels is None else labels
-    (left, left_end), (right, right_end) = (_stretch(y, x, labels, side) for side in (-1, 1))
-    before_kink = (left_end == _WALL) & (right_end < _WALL)
-    after_kink = (left_end < _WALL) & (right_end == _WALL)
-
-    to_kink = jnp.where(before_kink, left + right, left_end)
-    from_kink = jnp.where(before_kink, right_end, left + right)
-    site = jnp.where(before_kink, left, left_end + 1 + left)
-    half_run, state = (to_kink + from_kink) >> 1, to_kink >> 1
-    in_domain = (before_kink | after_kink) & (half_run < _STATES)
-    entry = jnp.where(in_domain, (half_run * _STATES + state) * (LONGEST + 1) + site, 0)
-
     gains = _best_gains(J, h).ravel()
-    return gains.at[entry.astype(jnp.int32)].get(
+    return gains.at[_locate(y, x, labels)].get(
         mode="promise_in_bounds", wrap_negative_indices=False
     )
 
 
-def _stretch(
-    y: Int8[Array, "... N"], x: Int8[Array, "... N"], labels: Int8[Array, "... N"], side: int
-) -> tuple[Int[Array, "... N"], Int[Array, "... N"]]:
-    """How far each site's stretch goes on one side (-1 is left), and what ends it."""
-    # Padding once and then only slicing is several times faster than padding at every step.
-    reach = 2 * LONGEST
-    margins = (reach, 0) if side < 0 else (0, reach)
-    (y, y_next), (x, x_next), (labels, _) = (
-        windows(pad(values, *margins), 2, side) for values in (y, x, labels)
-    )
-    up, minus = x * y == 1, (y * y_next == -1) & (labels == 0)
-    stops = ~(minus & (x == x_next))
-    wall = jnp.where(up & ((y == y_next) | (labels != 0)), jnp.int16(_WALL), _NOTHING)
-    distance, end = _first_stop(stops, wall, side)
-
-    _, beyond = windows(jnp.where(end == _WALL, distance, _NOTHING), 2, side)
-    kink = minus & up & (x_next == y_next)
-    stops, wall, kink = (windows(values, LONGEST + 1, side)[0] for values in (stops, wall, kink))
-    return _first_stop(stops, jnp.where(kink, beyond, wall), side)
+def _entry(bonds: Any, kink: Any, site: Any) -> Any:
+    """The place in the flattened `_best_gains` of a site of a run, given the bond of its kink."""
+    return ((bonds >> 1) * _STATES + (kink >> 1)) * (LONGEST + 1) + site
 
 
-def _first_stop(
-    stops: Bool[Array, "... M"], marks: Int[Array, "... M"], side: int
-) -> tuple[Int[Array, "... L"], Int[Array, "... L"]]:
-    """The distance to the first stop on one side, this site included, and the mark there."""
-    # The distance goes in the high byte, so that a minimum carries the mark along.
-    keys = windows(jnp.where(stops, marks, LONGEST << 8 | _NOTHING), LONGEST, side)
-    first = functools.reduce(jnp.minimum, (key + (far << 8) for far, key in enumerate(keys)))
-    return first >> 8, first & 0xFF
+def _locate(
+    y: Int8[Array, "... N"], x: Int8[Array, "... N"], labels: Int8[Array, "... N"] | None
+) -> Int32[Array, "... N"]:
+    """Each site's `_entry` if it is in an odd run that is in a ground state, and else 0."""
+    length = y.shape[-1]
+
+    def with_neighbours(values: Array) -> list[Array]:
+        return windows(pad(values, BITS + 1, BITS + 1 + -length % BITS), 3)
+
+    (y_before, y, y_after), (_, x, x_after) = with_neighbours(y), with_neighbours(x)
+    labelled = False if labels is None else with_neighbours(labels)[1] != 0
+    inner = (y * y_before == -1) & (y * y_after == -1) & (x != 0)
+    stops = pack(~inner | labelled)
+    walls = pack((x * y == 1) & ((y == y_before) | (y == y_after) | labelled))
+    changes = pack(x != x_after)
+
+    # From here on, bit 0 is the first site of the run, or the bond that follows it.
+    site = distance_back(stops)
+    later_stops = window(stops, site) >> 1 << 1
+    run = ~later_stops & (later_stops - 1)
+    bonds, ends = lax.population_count(run), (run + 1) | 1
+    kinks = window(changes, site) & run
+    kink = lax.population_count(kinks - 1)
+    ground_state = (lax.population_count(kinks) == 1) & (kink & 1 == 0)
+    found = ground_state & (window(walls, site) & ends == ends) & (bonds <= LONGEST)
+    entry = jnp.where(found, _entry(bonds, kink, site), 0).astype(jnp.int32)
+    return lax.collapse(entry, entry.ndim - 2)[..., :length]
 
 
 def _best_gains(J: Float[Array, ""], h: Float[Array, ""]) -> Float[Array, "runs states sites"]:
