@@ -158,17 +158,25 @@ class Layout:
         """Every site that has a site before it. A site holds the bond that leads into it."""
         return self._from(1)
 
+    @property
+    def ends(self) -> Bool[Array, "steps lanes"]:
+        """True at each sequence's last site."""
+        return jnp.arange(1, self.steps + 1, dtype=jnp.int32)[:, None] == self.sites.stop[None]
+
     def within(self, span: Span, packed: Array, fill: Any) -> Array:
         """A packed array with `fill` outside the span."""
         step = jnp.arange(self.steps)[:, None]
         inside = (span.start[None] <= step) & (step < span.stop[None])
         return jnp.where(along_lanes(inside, packed), packed, fill)
 
-    def pack(self, x: Shaped[Array, "#batch length ..."]) -> Shaped[Array, "steps ... lanes"]:
-        """Time first and lanes last. The last block is filled up with zeros."""
+    def pack(
+        self, x: Shaped[Array, "#batch length ..."], fill: Any = 0
+    ) -> Shaped[Array, "steps ... lanes"]:
+        """Time first and lanes last. The last block is filled up with `fill`."""
         site = x.shape[2:]
         padding = [(0, 0), (0, self.blocks * self.steps - self.length), *[(0, 0)] * len(site)]
-        x = jnp.broadcast_to(jnp.pad(x, padding), (self.batch, self.blocks * self.steps, *site))
+        x = jnp.pad(x, padding, constant_values=fill)
+        x = jnp.broadcast_to(x, (self.batch, self.blocks * self.steps, *site))
         return jnp.moveaxis(x.reshape(self.lanes, self.steps, *site), 0, -1)
 
     def unpack(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from bshmm_jax.chain.factors import Factor
-from bshmm_jax.chain.recursions import Bond, Products
+from bshmm_jax.chain.recursions import Bond, Products, through
 from bshmm_jax.chain.schedule import Layout, Plan
 from bshmm_jax.chain.semirings import Dual, Linear, Log, Weights, finite_or_zero
 from bshmm_jax.chain.states import fold
@@ -101,6 +101,13 @@ class Trellis:
         )[1]
 
     @property
+    def transition_out(self) -> Weights:
+        """The transition out of each site; arbitrary at a sequence's last."""
+        transition = self.bonds.transition
+        constant = len(transition.log()) == 1 and transition.log().shape[-1] == 1
+        return transition if constant else self.layout.following(transition)
+
+    @property
     def possible(self) -> Bool[Array, " batch"]:
         """Whether any path has a positive weight."""
         return self.end.sum(-2).log()[0] > -jnp.inf
@@ -119,6 +126,35 @@ class Trellis:
     def pairs(self) -> "Pairs":
         ahead = self.bonds.evidence * self.backward
         return Pairs(self.layout.previous(self.forward), self.bonds.transition, ahead)
+
+    def sensitivities(self, chain: Chain) -> tuple[Array, Array]:
+        """The derivative of `log_total` in each mantissa of `chain`, with a row for each sequence.
+
+        It is the posterior probability of using that weight, but it is not lost at a weight of 0.
+        """
+        layout, pairs = self.layout, self.pairs
+        transition = jax.tree.map(lambda x: pack_transition(layout, x), chain.transition.scale())
+        evidence = jax.tree.map(layout.pack, chain.evidence.scale()).scaled_down(self.log_scale)
+
+        def of_bond(site: tuple[Pairs, Weights]) -> Array:
+            pairs, scale = site
+            return _finite(pairs.weights(scale).over(pairs.total()))
+
+        sites = pairs, self.semiring.of(transition)
+        if chain.transition.log.shape[1] == 1:
+            bonds = layout.accumulate(of_bond, sites, layout.bonds)[:, None]
+        else:
+            bonds = layout.unpack(layout.within(layout.bonds, of_bond(sites), 0))
+        one = self.semiring.of(Factor.of_log(jnp.zeros((), self.log_scale.dtype)))
+        predicted = through(pairs.behind, pairs.transition)
+        others = jax.tree.map(partial(layout.within, layout.bonds), predicted, one) * self.backward
+        total = (others * self.bonds.evidence).sum(-2)
+        return bonds, layout.unpack(_finite((others * self.semiring.of(evidence)).over(total)))
+
+
+def _finite(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """A derivative too large for its type must not turn the others into NaN."""
+    return jnp.minimum(x, jnp.finfo(x.dtype).max)
 
 
 class Pairs(NamedTuple):

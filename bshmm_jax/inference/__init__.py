@@ -1,0 +1,1 @@
+"""Posteriors, best paths, likelihoods and samples, for every model."""

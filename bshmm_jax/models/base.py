@@ -13,6 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 from bshmm_jax.chain.factors import Factor
 from bshmm_jax.models.checks import check_chain, parameter
 
+STACKED = "the model is a stack of models; use jax.vmap over it, or wrap it in bs.Committee"
+
 
 class Frozen:
     """Makes a subclass an immutable pytree whose children are its annotated attributes.
@@ -88,6 +90,10 @@ class Model(Frozen, ABC):
     @property
     def dtype(self) -> np.dtype:
         return jax.tree.leaves(self)[0].dtype
+
+    @abstractmethod
+    def check_unbatched(self) -> None:
+        """Raises ValueError if the parameters have a batch axis."""
 
     @abstractmethod
     def initial_factor(self) -> Factor:
@@ -166,6 +172,10 @@ class HMM(Model):
         raise ValueError(
             f"{type(self).__name__} cannot be sampled: it defines no emit(key, states)"
         )
+
+    def check_unbatched(self) -> None:
+        if self.initial.ndim != 1:
+            raise ValueError(STACKED)
 
     def initial_factor(self) -> Factor:
         return Factor.of_probability(self.initial)

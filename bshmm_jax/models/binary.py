@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 from bshmm_jax._arrays import is_traced
 from bshmm_jax.chain.factors import Factor
 from bshmm_jax.models import couplings
-from bshmm_jax.models.base import Model, brief
+from bshmm_jax.models.base import STACKED, Model, brief
 from bshmm_jax.models.checks import parameter, require
 
 
@@ -35,10 +35,12 @@ def _require_scalars(**values: Any) -> None:
 
 
 def flips(
-    key: PRNGKeyArray, coupling: Float[Array, "*#sites"], count: int
+    key: PRNGKeyArray, coupling: Float[Array, "*#sites"], count: int, first_is_fair: bool = False
 ) -> Bool[Array, " count"]:
     """Independent flips at the probability that belongs to `coupling`, to within 2^-32."""
     threshold = (couplings.flip_probability(jnp.abs(coupling)) * 2.0**32).astype(jnp.uint32)
+    if first_is_fair:
+        threshold = jnp.where(jnp.arange(count) == 0, jnp.uint32(2**31), threshold)
     return (jax.random.bits(key, (count,), jnp.uint32) < threshold) ^ (coupling < 0)
 
 
@@ -148,6 +150,10 @@ class BinarySymmetricHMM(Model):
     @property
     def fixed_length(self) -> int | None:
         return len(self.J) + 1 if self.J.ndim else None
+
+    def check_unbatched(self) -> None:
+        if self.J.ndim > 1 or self.h.shape not in ((), (self.J.size + 1,) * self.J.ndim):
+            raise ValueError(STACKED)
 
     def initial_factor(self) -> Factor:
         return Factor.of_log(jnp.log(self.initial))

@@ -8,9 +8,9 @@ from typing import Any
 
 import xarray as xr
 
+from bshmm_jax.chain.philox import GENERATOR
 from bshmm_jax.sweeps import store
 from bshmm_jax.sweeps.engine import describe_devices
-from bshmm_jax.sweeps.philox import GENERATOR
 from bshmm_jax.sweeps.processes import is_writer, on_writer
 from bshmm_jax.sweeps.tally import Tally
 

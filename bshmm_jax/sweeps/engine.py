@@ -10,9 +10,9 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bshmm_jax.chain.philox import GENERATOR, allow_on_several_devices
 from bshmm_jax.sweeps import memory
 from bshmm_jax.sweeps.layout import REALIZATION, Grid, Parts, parameters_at, point_count
-from bshmm_jax.sweeps.philox import GENERATOR, allow_on_several_devices
 from bshmm_jax.sweeps.processes import on_writer
 
 

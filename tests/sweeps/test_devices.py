@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from bshmm_jax.sweeps import philox, read_result
+from bshmm_jax.chain import philox
+from bshmm_jax.sweeps import read_result
 from tests.sweeps import toy
 
 

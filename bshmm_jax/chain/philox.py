@@ -1,11 +1,26 @@
-"""The sweeps' random number generator, and what it needs to run on several devices."""
+"""Random bits for each sequence, from Philox: ten times as fast as JAX's default on a CPU."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, UInt32
 
 GENERATOR = "philox4x32"
+
+
+def seeds(key: PRNGKeyArray, count: int) -> UInt32[Array, "count 2"]:
+    """Independent 64-bit seeds from a key of any kind."""
+    return jax.random.bits(key, (count, 2), jnp.uint32)
+
+
+def key(seed: UInt32[Array, " 2"]) -> PRNGKeyArray:
+    allow_on_several_devices()
+    return jax.random.wrap_key_data(seed, impl=GENERATOR)
+
+
+def bits(seeds: UInt32[Array, "batch 2"], count: int) -> UInt32[Array, "batch count"]:
+    return jax.vmap(lambda seed: jax.random.bits(key(seed), (count,), jnp.uint32))(seeds)
 
 
 @functools.cache

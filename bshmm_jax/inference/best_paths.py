@@ -1,0 +1,198 @@
+"""The set of MAP paths of any model, with its ties: pick one, draw one, count them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
+
+from bshmm_jax._arrays import MISSING, index_dtype, spins_of
+from bshmm_jax.chain.batching import each
+from bshmm_jax.chain.factors import Factor
+from bshmm_jax.chain.recursions import Bond, Latest, Pointers, Products
+from bshmm_jax.chain.schedule import Layout
+from bshmm_jax.chain.semirings import Log, Max, Weights
+from bshmm_jax.chain.states import draw, fold, lowest, pick, state_numbers
+from bshmm_jax.chain.trellis import Chain, Trellis
+from bshmm_jax.inference.chains import assemble, chain_of
+from bshmm_jax.inference.data import Data
+from bshmm_jax.models import couplings
+from bshmm_jax.models.base import Model
+from bshmm_jax.models.binary import BinarySymmetricHMM, symmetric_evidence, symmetric_matrix
+
+
+def float_tolerance(dtype: jnp.dtype) -> float:
+    """Scores within this times (1 + their size) are tied."""
+    return 64 * float(jnp.finfo(dtype).eps)
+
+
+def has_regime(model: Model) -> bool:
+    """Whether a kernel's model is binary symmetric and the same all along the chain."""
+    return isinstance(model, BinarySymmetricHMM) and model.J.ndim == model.h.ndim == 1
+
+
+def _whole_scores(coupling: Float[Array, " B"], cost: Array | int) -> tuple[Array, Array]:
+    """The scores of agreeing and of disagreeing, for a coupling of any sign and size."""
+    loss = -jnp.where(jnp.isfinite(coupling), cost, jnp.abs(coupling))
+    return jnp.where(coupling >= 0, 0, loss), jnp.where(coupling <= 0, 0, loss)
+
+
+def _whole_number_chain(model: BinarySymmetricHMM, data: Data) -> Chain:
+    """A chain with the model's MAP paths, whose scores add without rounding."""
+    J, h = jnp.broadcast_arrays(model.J, model.h)
+    transition = symmetric_matrix(*_whole_scores(J, couplings.flip_cost(J, h)))
+    evidence = each(symmetric_evidence, data.obs, *_whole_scores(h, 4))
+    initial = jnp.zeros((1, 2), J.dtype)
+    return assemble(*map(Factor.of_log, (initial, transition, evidence)), data.labels)
+
+
+def tied(scores: Float[Array, "... K lanes"], tolerance: float) -> Bool[Array, "... K lanes"]:
+    """Which states have the best score."""
+    best = fold(jnp.maximum, scores, -2)
+    return scores >= (best - tolerance * (1 + jnp.abs(best)) if tolerance else best)
+
+
+def toward(allowed: Bool[Array, "... K lanes"], hint: Int[Array, " lanes"] | None) -> Array:
+    """(..., 1, lanes): the hinted state if it is allowed, and else the lowest that is."""
+    if hint is None:
+        return lowest(allowed, -2)
+    hint = hint.reshape(*[1] * (allowed.ndim - 1), -1).astype(jnp.int32)
+    return jnp.where(pick(allowed, hint, -2) & (hint >= 0), hint, lowest(allowed, -2))
+
+
+def arriving(transition: Weights, state: Int[Array, "n lanes"]) -> Weights:
+    """(n, K, lanes): the weight of the step from each state into each of the given ones."""
+    return jax.tree.map(
+        lambda x: pick(x[None], state[:, None, None], 1)[:, 0], transition.swap_states()
+    )
+
+
+def trace_back(
+    trellis: Trellis, choose: Callable[[Weights, PyTree], Array], aids: PyTree
+) -> Int[Array, "steps lanes"]:
+    """Walks from each sequence's last site to its first.
+
+    Args:
+        choose: from the weights (n, K, lanes) of a site's states given the n states after it, and
+            that site's `aids`, to its states (n, 1, lanes).
+        aids: packed arrays.
+    """
+    layout = trellis.layout
+    states = len(trellis.end.log())
+
+    def step(site: PyTree, after: Int[Array, "n lanes"]) -> Int[Array, "n lanes"]:
+        forward, transition, is_last, aid = site
+        onward = forward[None] * arriving(transition, after)
+        weights = jax.tree.map(
+            lambda a, b: jnp.where(is_last[None, None], a[None], b), forward, onward
+        )
+        return choose(weights, aid)[:, 0]
+
+    start = jnp.zeros((1, layout.batch), index_dtype(states))
+    sites = trellis.forward, trellis.transition_out, layout.ends, aids
+    return layout.scan(Pointers(states, step), start, sites, reverse=True)[1][:, 0]
+
+
+class _Ties(NamedTuple):
+    """What decides which bonds into a site lie on best paths."""
+
+    behind: Float[Array, "K lanes"]
+    transition: Float[Array, "K K #lanes"]
+
+
+@dataclass(frozen=True)
+class BestPaths:
+    """The max-product trellis, and how close two scores must be to tie."""
+
+    trellis: Trellis
+    tolerance: float
+
+    @classmethod
+    def of(cls, model: Model, data: Data, layout: Layout) -> Self:
+        if isinstance(model, BinarySymmetricHMM) and has_regime(model):
+            return cls(Trellis.of(_whole_number_chain(model, data), layout, Max), 0)
+        return cls(Trellis.of(chain_of(model, data), layout, Max), float_tolerance(model.dtype))
+
+    def nearest(self, hint: Int[Array, "steps lanes"] | None) -> Int[Array, "steps lanes"]:
+        """The MAP path whose ties go, from the last site back, to `hint` or the lowest state."""
+        return trace_back(self.trellis, lambda w, h: toward(tied(w.log(), self.tolerance), h), hint)
+
+    def _tied_bonds(self, site: _Ties) -> Bool[Array, "K K lanes"]:
+        scores = site.behind[None] + site.transition.swapaxes(0, 1)
+        return tied(scores, self.tolerance).swapaxes(0, 1)
+
+    @cached_property
+    def log_counts(self) -> Float[Array, "steps K lanes"]:
+        """The number of best paths into each state, as a logarithm, up to a constant a site."""
+        trellis, layout = self.trellis, self.trellis.layout
+        start = jnp.zeros_like(trellis.end.log())
+
+        def bond(site: _Ties) -> Bond:
+            steps = jnp.where(self._tied_bonds(site), 0, -jnp.inf).astype(start.dtype)
+            return Bond(Log(steps), Log(jnp.zeros_like(site.behind)))
+
+        sites = _Ties(layout.previous(trellis.forward.log()), trellis.bonds.transition.log())
+        return layout.scan(Products(bond=bond), Log(start), sites, span=layout.bonds)[1].log()
+
+    def _odds(self, scores: Array, log_counts: Array) -> Log:
+        return Log(jnp.where(tied(scores, self.tolerance), log_counts, -jnp.inf))
+
+    def drawn(self, bits: UInt32[Array, "steps lanes"]) -> Int[Array, "steps lanes"]:
+        """A MAP path drawn uniformly: each tie goes by the number of best paths behind it."""
+
+        def choose(weights: Weights, aid: tuple[Array, Array]) -> Array:
+            log_counts, bits = aid
+            return draw(
+                self._odds(weights.log(), log_counts[None]).shares(-2), bits[None, None], -2
+            )
+
+        return trace_back(self.trellis, choose, (self.log_counts, bits))
+
+    def log_count(self) -> Float[Array, " batch"]:
+        """Minus the log-probability that `drawn` gives one MAP path. Untied sites add exactly 0."""
+        trellis, layout = self.trellis, self.trellis.layout
+        path = self.nearest(None)[:, None]
+        onward = pick(trellis.transition_out.log(), layout.following(path)[:, None], -2)[:, :, 0]
+        scores = trellis.forward.log() + jnp.where(layout.ends[:, None], 0, onward)
+        odds = self._odds(scores, self.log_counts - pick(self.log_counts, path, -2))
+        return layout.sum(odds.sum(-2).log(), layout.sites)[:, 0]
+
+
+def default_hint(model: Model, data: Data, trellis: Trellis) -> Int[Array, "steps lanes"] | None:
+    """Where ties go without `key` or `prefer`: for two states, to the latest that was seen.
+
+    That rule treats both states alike. Before anything is seen, they go to the first that will be.
+    """
+    layout, log_evidence = trellis.layout, trellis.bonds.evidence.log()
+    if log_evidence.shape[-2] != 2:
+        return None
+    if isinstance(model, BinarySymmetricHMM):
+        codes = (
+            data.obs if data.labels is None else jnp.where(data.labels < 0, data.obs, data.labels)
+        )
+        seen = layout.pack(spins_of(codes))
+    else:
+        zero, one = log_evidence[:, 0], log_evidence[:, 1]
+        seen = layout.within(layout.sites, (one > zero).astype(jnp.int8) - (one < zero), 0)
+    first, _ = layout.scan(Latest(), jnp.zeros(layout.batch, jnp.int8), seen, reverse=True)
+    return (layout.scan(Latest(), first, seen)[1] > 0).astype(jnp.int8)
+
+
+def preferring(path: Int[Array, "steps lanes"], hint: Array | None) -> Int[Array, "steps lanes"]:
+    """`path`, with `hint` where it has gaps."""
+    return path if hint is None else jnp.where(path == MISSING, hint, path)
+
+
+def losses(trellis: Trellis, tolerance: float) -> Float[Array, "steps K lanes"]:
+    """How far the best path through each state falls short of the best; exactly 0 for a tie."""
+    through = (trellis.forward * trellis.backward).log()
+    return jnp.where(tied(through, tolerance), 0, fold(jnp.maximum, through, -2) - through)
+
+
+def runner_up(losses: Float[Array, "... K lanes"]) -> Float[Array, "... lanes"]:
+    """The second smallest loss."""
+    is_best = state_numbers(losses, -2) == lowest(losses == 0, -2)
+    return fold(jnp.minimum, jnp.where(is_best, jnp.inf, losses), -2)[..., 0, :]
