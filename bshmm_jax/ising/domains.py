@@ -9,7 +9,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int8, Int32
 
-import bshmm_jax as bs
+from bshmm_jax.inference.decoding import map_margin
 from bshmm_jax.ising._arguments import whole_number
 from bshmm_jax.ising._inputs import as_spins, model_couplings
 from bshmm_jax.ising._windows import pad, windows
@@ -61,7 +61,7 @@ def find_domains(
     """
     J, h = model_couplings(model)
     y, known = as_spins(obs=obs, labels=labels, lengths=lengths)
-    tied = bs.map_margin(model, obs, labels=labels, lengths=lengths) == 0
+    tied = map_margin(model, obs, labels=labels, lengths=lengths) == 0
     ends = jnp.asarray(y.shape[-1] if lengths is None else lengths, jnp.int32)
     return _find_domains(J, h, y, jnp.zeros_like(y) if known is None else known, tied, ends)
 

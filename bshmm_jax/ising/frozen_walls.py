@@ -10,8 +10,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int8
 
-from bshmm_jax.ising._arguments import bond_word, couplings, whole_number
-from bshmm_jax.ising.ground import MOST_SPINS, held_spins, lowest_states
+from bshmm_jax.ising._arguments import bond_word, couplings
+from bshmm_jax.ising.ground import SPINS, best_predecessors, energies, held_spins, lowest_states
 
 
 class UpDown(NamedTuple):
@@ -27,7 +27,7 @@ class Moves(NamedTuple):
     word: Int8[np.ndarray, " n"]
     held: Int8[np.ndarray, " sites"]
     states: Int8[np.ndarray, "states sites"]
-    change: Float[np.ndarray, "states asked sites"]
+    up_share: Float[np.ndarray, "2 n states 2"]  # `best_predecessors`, from each wall
 
 
 def frozen_wall_gains(
@@ -44,6 +44,7 @@ def frozen_wall_gains(
     The gain is the expected rise in the overlap of the other sites (eq 15) under the posterior of
     eq 29; 2 is one error fewer. It is differentiable in `J` and `h`, whose broadcast shape leads
     the result. Eqs 30, 34 and 38 are entries for 3 and 5 bonds, and eq 50 is one for `"-+-"`.
+    Time and memory grow as the size of the result.
 
     Args:
         bonds, regime, known: as for `ground_states`, whose rows and columns the result has.
@@ -58,7 +59,7 @@ def frozen_wall_gains(
     if ties not in ("nearest", "uniform"):
         raise ValueError(f"ties must be 'nearest' or 'uniform', not {ties!r}")
     word = bond_word(bonds)
-    moves = list_moves(word, whole_number("regime", regime, 1), held_spins(len(word), known), ties)
+    moves = list_moves(word, held_spins(len(word), known), regime, nearest=ties == "nearest")
     return _gains_on_grid(moves, J, h)
 
 
@@ -88,57 +89,45 @@ def three_domain_gains(J: ArrayLike, h: ArrayLike) -> UpDown:
 
 
 def list_moves(
-    word: Int8[np.ndarray, " n"], regime: int, held: Int8[np.ndarray, " sites"], ties: str
+    word: Int8[np.ndarray, " n"],
+    held: Int8[np.ndarray, " sites"],
+    regime: int,
+    *,
+    nearest: bool,
+    rows: int | None = None,
 ) -> Moves:
-    """The mean change of every other spin when a label contradicts each site of each state."""
-    states = lowest_states(word, regime, held)
-    if states.size * len(held) > MOST_SPINS:
-        raise ValueError(
-            f"a domain of {len(word)} bonds with {len(states)} ground states is too large to "
-            "tabulate: use overlap_gain, which is exact and takes a chain of any length"
-        )
-    change = np.zeros((*states.shape, len(held)))
-    for site in np.flatnonzero(held == 0):
-        for label in np.unique(-states[:, site]):
-            labelled = held.copy()
-            labelled[site] = label
-            after = lowest_states(word, regime, labelled).astype(float)
-            contradicted = states[:, site] != label
-            overlaps = states[contradicted] @ after.T
-            allowed = (overlaps == overlaps.max(axis=1, keepdims=True)) | (ties == "uniform")
-            mean = allowed @ after / allowed.sum(axis=1, keepdims=True)
-            change[contradicted, site] = mean - states[contradicted]
-        change[:, site, site] = 0
-    return Moves(word, held, states, change)
+    """The ground states, repeated to fill `rows` if given, and the ways out of them."""
+    bond_energy, site_energy = energies(word, held, regime)
+    states = lowest_states(bond_energy, site_energy)
+    states = np.resize(states, (rows or len(states), len(held)))
+    up_share = [
+        best_predecessors(bond_energy[::side], site_energy[::side], states[:, ::side], nearest)
+        for side in (1, -1)
+    ]
+    return Moves(word, held, states, np.stack(up_share))
 
 
 def move_gains(
     moves: Moves, J: Float[Array, ""], h: Float[Array, ""]
 ) -> Float[Array, "states sites"]:
-    """Eq 15: the sum over k of change[k] * E(z_k, where the asked spin contradicts the state)."""
-    field, slope = _posterior(moves.word, moves.held, J, h)
-    # Along a binary Markov chain, cov(z_i, z_k) is var(z_i) times the slopes between them.
-    sites = jnp.arange(len(field))
-    later = sites[None, :] > sites[:, None]
-    decay = jnp.cumprod(jnp.where(later, jnp.pad(slope, (1, 0))[None, :], 1), axis=1)
-    variance = 4 * jax.nn.sigmoid(2 * field) * jax.nn.sigmoid(-2 * field)
-    covariance = jnp.where(later, variance[:, None] * decay, 0)
-    covariance += covariance.T
-
-    label = -moves.states[:, :, None]
-    chance = jax.nn.sigmoid(2 * label * field[None, :, None])
-    expected = chance * jnp.tanh(field)[None, None, :] + label * covariance[None] / 2
-    return jnp.sum(moves.change * expected, axis=-1)
+    """Eq 15: the chance that a label contradicts the state, times the overlap then gained."""
+    bond, held, states = _from_each_wall(J * moves.word, moves.held, moves.states.T)
+    pull = _pull(bond, held, h)
+    left, right = jax.vmap(_gained_behind)(bond, held, states, moves.up_share, pull + h)
+    down = _down(pull, moves.held, h)[:, None]
+    up = _down(-pull, -moves.held, -h)[:, None]  # 1 - down would lose a small chance.
+    return (jnp.where(states[0] > 0, down, up) * (left + right[::-1])).T
 
 
-def _posterior(
-    word: Int8[ArrayLike, " n"],
-    held: Int8[ArrayLike, " sites"],
-    J: Float[Array, ""],
-    h: Float[Array, ""],
-) -> tuple[Float[Array, " sites"], Float[Array, " n"]]:
-    """Each spin's effective field, and the slope of E(z[k + 1] | z[k]) across each bond."""
-    bond, held = J * jnp.asarray(word), jnp.asarray(held)
+def _from_each_wall(*arrays: ArrayLike) -> list[Array]:
+    """Each array stacked with its mirror image, so that one scan serves both directions."""
+    return [jnp.stack([values, jnp.flip(values, 0)]) for values in map(jnp.asarray, arrays)]
+
+
+def _pull(
+    bond: Float[Array, "2 n"], held: Int8[Array, "2 sites"], h: Float[Array, ""]
+) -> Float[Array, "2 sites"]:
+    """The field on each spin from all the spins behind it."""
 
     def cross(incoming: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         coupling, spin = step
@@ -149,13 +138,42 @@ def _posterior(
         outgoing = jnp.where(spin == 0, free / 2, coupling * spin)
         return outgoing, outgoing
 
-    _, from_left = lax.scan(cross, jnp.zeros_like(J), (bond, held[:-1]))
-    _, from_right = lax.scan(cross, jnp.zeros_like(J), (bond, held[1:]), reverse=True)
-    ahead = h + jnp.pad(from_right, (0, 1))
-    slope = (jnp.tanh(ahead[1:] + bond) - jnp.tanh(ahead[1:] - bond)) / 2
-    certain = 1e4  # Finite, so that gradients are not NaN.
-    field = jnp.where(held == 0, jnp.pad(from_left, (1, 0)) + ahead, certain * held)
-    return field, jnp.where(held[1:] == 0, slope, 0)
+    _, pull = lax.scan(cross, jnp.zeros_like(bond[:, 0]), (bond.T, held.T[:-1]))
+    return jnp.pad(pull.T, [(0, 0), (1, 0)])
+
+
+def _down(
+    pull: Float[Array, "2 sites"], held: Int8[ArrayLike, " sites"], h: Float[Array, ""]
+) -> Float[Array, " sites"]:
+    field = pull[0] + h + pull[1, ::-1]
+    return jnp.where(held == 0, jax.nn.sigmoid(-2 * field), jnp.less(held, 0))
+
+
+def _gained_behind(
+    bond: Float[Array, " n"],
+    held: Int8[Array, " sites"],
+    states: Int8[Array, "sites states"],
+    up_share: Float[Array, "n states 2"],
+    field: Float[Array, " sites"],
+) -> Float[Array, "sites states"]:
+    """The overlap that the sites before each one gain, given that it contradicts the state."""
+    spins = SPINS.astype(field.dtype)
+    # The true spins are a Markov chain: their mean at a site, given each value of the next.
+    mean = jnp.tanh(field[:-1, None] + bond[:, None] * spins[None])
+    mean = jnp.where(held[:-1, None] == 0, mean, held[:-1, None])
+
+    def cross(gained: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        """`gained` is by state, by the spin that the new estimate has, and by the true spin."""
+        state, share, mean = step
+        change = (spins[None] - state[:, None])[..., None]
+        up, down, mean = gained[..., :1], gained[..., 1:], mean[None, None]
+        gained = (up + down) / 2 + ((up - down) / 2 + change) * mean
+        gained = share[..., None] * gained[:, :1] + (1 - share[..., None]) * gained[:, 1:]
+        return gained, jnp.diagonal(gained, axis1=1, axis2=2)
+
+    start = jnp.zeros_like(field, shape=(states.shape[1], 2, 2))
+    _, gained = lax.scan(cross, start, (states[:-1], up_share.astype(field.dtype), mean))
+    return jnp.pad(jnp.where(states[1:] > 0, gained[..., 1], gained[..., 0]), [(1, 0), (0, 0)])
 
 
 @jax.jit
@@ -165,5 +183,8 @@ def _gains_on_grid(moves: Moves, J: Array, h: Array) -> Array:
 
 @jax.jit
 def _down_on_grid(word: Array, held: Array, J: Array, h: Array) -> Array:
-    field = jnp.vectorize(lambda J, h: _posterior(word, held, J, h)[0], signature="(),()->(n)")
-    return jax.nn.sigmoid(-2 * field(J, h))
+    def down(J: Array, h: Array) -> Array:
+        bond, both_held = _from_each_wall(J * word, held)
+        return _down(_pull(bond, both_held, h), held, h)
+
+    return jnp.vectorize(down, signature="(),()->(n)")(J, h)

@@ -14,12 +14,10 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int8, Int32
 
-from bshmm_jax.ising._arguments import bond_word
 from bshmm_jax.ising._bits import BITS, distance_back, pack, window
 from bshmm_jax.ising._inputs import as_spins, model_couplings
 from bshmm_jax.ising._windows import pad, windows
 from bshmm_jax.ising.frozen_walls import Moves, UpDown, list_moves, move_gains
-from bshmm_jax.ising.ground import held_spins
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
 LONGEST = 25
@@ -137,14 +135,10 @@ def _best_gains(J: Float[Array, ""], h: Float[Array, ""]) -> Float[Array, "runs 
 @functools.cache
 def _padded_moves() -> Moves:
     """The moves of every odd run, each continued with a wall to the size of the longest."""
-    runs = range(1, LONGEST + 1, 2)
-    tables = [list_moves(bond_word(n), 2, held_spins(n, None), "nearest") for n in runs]
+    sites = np.arange(LONGEST + 1)
 
-    def stack(parts: tuple[np.ndarray, ...], fill: int) -> np.ndarray:
-        stacked = np.full((len(parts), *parts[-1].shape), fill, parts[-1].dtype)
-        for padded, part in zip(stacked, parts, strict=True):
-            padded[tuple(map(slice, part.shape))] = part
-        return stacked
+    def run(n: int) -> Moves:
+        word, held = np.where(sites[:-1] < n, -1, 1), (sites == 0) | (sites >= n)
+        return list_moves(word.astype(np.int8), held.astype(np.int8), 2, nearest=True, rows=_STATES)
 
-    word, held, states, change = zip(*tables, strict=True)
-    return Moves(stack(word, 1), stack(held, 1), stack(states, 1), stack(change, 0))
+    return jax.tree.map(lambda *runs: np.stack(runs), *map(run, range(1, LONGEST + 1, 2)))

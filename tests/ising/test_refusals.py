@@ -24,7 +24,6 @@ REFUSALS = {
     "plain integer": lambda: ising.ground_states(3.5),
     "from 1 to 10000": lambda: ising.ground_states(10**9),
     "too many ground states": lambda: ising.ground_states("+---" * 60),
-    "use overlap_gain": lambda: ising.frozen_wall_gains(401, 1.5, 2.0),
     "a site in known": lambda: ising.ground_states(3, known={0: 1}),
     "must be a spin": lambda: ising.ground_states(3, known={1: 0}),
     "'nearest' or 'uniform'": lambda: ising.frozen_wall_gains(3, 1.5, 2.0, ties="first"),
