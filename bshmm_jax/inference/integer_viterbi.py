@@ -23,7 +23,7 @@ _LARGEST_BOUND = 42
 
 
 def fits_a_byte(model: BinarySymmetricHMM) -> Bool[Array, ""]:
-    """Whether every model of the batch has q and eps strictly between 0 and 1/2, and a low regime."""
+    """Whether every model has q and eps strictly between 0 and 1/2, and a low enough regime."""
     J, h = model.J, model.h
     usual = (J > 0) & (h > 0) & jnp.isfinite(J) & jnp.isfinite(h)
     return (usual & (couplings.flip_cost(J, h) <= _LARGEST_BOUND)).all()

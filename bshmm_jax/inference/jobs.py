@@ -37,7 +37,7 @@ class Job:
             NaN, MISSING or False.
         differentiable: whether derivatives flow through the kernel. If not, they are zero.
         tiled: whether a CPU should take a large batch a few sequences at a time.
-        finish: `(result, model, data, plan)` to the result, for what has its own rule of derivation.
+        finish: `(result, model, data, plan)` to the result, for a custom derivative.
         path_name: what the public function calls `data.path`.
         refusal: why the kernel fails on valid and possible data, if it can.
     """

@@ -27,7 +27,7 @@ from bshmm_jax.models.binary import BinarySymmetricHMM, flips
 def _binary_states(
     model: BinarySymmetricHMM, seeds: UInt32[Array, "B 2"], layout: Layout
 ) -> Int[Array, "B N"]:
-    """The first state is a flip at probability 1/2, and each state the parity of the flips so far."""
+    """Each state is the parity of the flips so far, the first of which is a fair one."""
 
     def draw_flips(J: Array, seed: Array) -> Array:
         if J.ndim:

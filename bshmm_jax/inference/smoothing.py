@@ -70,7 +70,7 @@ def smooth(
     >>> import bshmm_jax as bs
     >>> posterior = bs.smooth(bs.BinarySymmetricHMM(q=0.1, eps=0.2), [0, 1, 0])
     >>> [round(p, 3) for p in posterior.marginals[:, 1].tolist()]
-    [0.238, 0.316, 0.238]
+    [0.247, 0.331, 0.247]
     """
     return _averaged(model, posterior_job(model, obs, labels, lengths, schedule, causal=False))
 
