@@ -41,7 +41,7 @@ class Labels:
             if find(answer) is None and not is_gap(answer):
                 raise ValueError(
                     f"{self._file.path}, row {row}: the label {quoted(answer)} is not one of the "
-                    f"states {listed(names)}; correct it, or give the model's states your names"
+                    f"states {listed(names)}; correct it, or rename them in the model file"
                 )
         given = self._file.symbols(self._column, names)
         positions, given = self._positions[given != MISSING], given[given != MISSING]

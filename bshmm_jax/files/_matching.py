@@ -68,7 +68,7 @@ def verify_checks(table: Table, labels: Table, checks: pd.Series, positions: np.
 def verify_cells(table: Table, labels: Table, name: str, positions: np.ndarray) -> None:
     """Refuses a copy of the data's column `name` that says something else than the original."""
     copies, originals = labels.column(name).to_numpy(), table.column(name).to_numpy()[positions]
-    for at in np.flatnonzero(copies != originals):
+    for at in map(int, np.flatnonzero(copies != originals)):
         if copies[at].strip() and not _same_cell(originals[at], copies[at]):
             raise mismatch(
                 table,

@@ -51,7 +51,9 @@ class Table:
         return len(self.cells)
 
     def __repr__(self) -> str:
-        return f"Table({self.path.name!r}, {len(self):,} rows: {listed(list(self.cells), 8)})"
+        return (
+            f"Table({self.path.name!r}, {len(self):,} rows: {listed(list(self.cells.columns), 8)})"
+        )
 
     def __contains__(self, name: str) -> bool:
         return name_key(name) in map(name_key, self.cells.columns)

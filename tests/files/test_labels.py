@@ -1,0 +1,128 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bshmm_jax import MISSING
+from bshmm_jax.files import label_form, read_labels, read_table, write_table
+from bshmm_jax.files._answers import AnswerFile, check_holds_no_labels
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+DATA = (FIXTURES / "data_v1.csv").read_text()
+LABELS = (FIXTURES / "labels_v1.csv").read_text()
+HEADER, *ANSWERS = LABELS.splitlines(keepends=True)
+STATES = ["out", "in"]
+EXPECTED = [0, MISSING, 1, MISSING, MISSING]
+
+
+@pytest.fixture
+def table(save):
+    return read_table(save(DATA))
+
+
+def filled(table, positions, answers):
+    form = label_form(table, np.array(positions), np.ones(len(positions)), obs="motion")
+    form[form.columns[-1]] = answers
+    return form
+
+
+AS_SAVED = {
+    "version 1": LABELS,
+    "sorted": HEADER + "".join(sorted(ANSWERS)),
+    "answered twice": LABELS + ANSWERS[0],
+    "european": "\ufeff" + LABELS.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
+    "shouted": LABELS.upper(),
+    "fewer digits": LABELS.replace("0.123456", "0.12"),
+    "american dates": re.sub(r"2024-03-01 0(9:\d\d):10", r"3/1/2024 \1", LABELS),
+    "german dates": LABELS.replace("2024-03-01", "01.03.2024"),
+    "row numbers alone": "row,label\n4,in\n2,out\n",
+    "a key column alone": "time,label\n2024-03-01 09:02:10,in\n2024-03-01 09:00:10,out\n",
+    "the data with a column added": "".join(
+        f"{line},{label}\n"
+        for line, label in zip(DATA.splitlines(), ["label", "out", "", "in", "", "NA"], strict=True)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_labels_survive_what_people_and_spreadsheets_do(save, table, form):
+    labels = read_labels(save(AS_SAVED[form], "labels.csv"), table)
+    assert labels.states(STATES).tolist() == EXPECTED
+
+
+def test_a_question_mark_is_an_answer_but_no_label(table):
+    labels = read_labels(FIXTURES / "labels_v1.csv", table)
+    assert labels.words() == ("in", "out")
+    assert np.flatnonzero(labels.unknown()).tolist() == [4]
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "labels.tsv", "labels.xlsx"])
+def test_a_filled_form_is_a_label_file_even_if_the_data_use_its_names(save, tmp_path, name):
+    table = read_table(save("row,label,motion\n" + "9,=x,0\n9,-y,1\n" * 2 + "9,z,0\n"))
+    write_table(filled(table, [2, 0], ["in", "out"]), tmp_path / name)
+    assert read_labels(tmp_path / name, table).states(STATES).tolist() == EXPECTED
+
+
+def test_rows_added_below_do_not_spoil_labels(save):
+    longer = read_table(save(DATA + "2024-03-01 09:05:10,1,no\n"))
+    assert read_labels(FIXTURES / "labels_v1.csv", longer).states(STATES).tolist()[:5] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("data", "labels", "cause"),
+    [
+        (DATA.replace("310.5,yes", "310.5,no"), LABELS, "'motion' has changed at or just above"),
+        (DATA.replace("305.25", "306"), LABELS, "'305.25' in column 'lux'"),
+        (DATA.replace("03-01", "03-02"), LABELS, "in column 'time'"),
+        ("Title\n" + DATA, LABELS, "no longer matches"),
+        (DATA, "row,label\n7,in\n", "the data have no row '7'"),
+        (DATA, "row,label\n2,in\n2,out\n", "row 2 of the data two different labels"),
+        (DATA, "row,label\n2,in\n3,inn\n", "row 3: the label 'inn' is not one of the states"),
+        (DATA, "motion,label\nyes,in\n", "row 2 matches 2 rows"),
+        (DATA, "who,label\nme,in\n", "does not say which rows it labels"),
+        (DATA, "row,state\n2,in\n", "no column 'label'"),
+        (DATA, LABELS.replace("v1 ", "v2 "), "label file of version 2"),
+    ],
+)
+def test_labels_that_do_not_fit_are_refused(save, data, labels, cause):
+    table = read_table(save(data), ["motion"])
+    with pytest.raises(ValueError, match=re.escape(cause)):
+        read_labels(save(labels, "labels.csv"), table).states(STATES)
+
+
+def test_a_shift_is_noticed_where_all_labelled_rows_look_alike(save, tmp_path):
+    write_table(filled(read_table(save("motion\n1\n0\n0\n0\n")), [2], ["in"]), tmp_path / "l.csv")
+    with pytest.raises(ValueError, match="no longer matches"):
+        read_labels(tmp_path / "l.csv", read_table(save("motion\n0\n1\n0\n0\n0\n")))
+
+
+@pytest.mark.parametrize(
+    "before", ["", "Label;Row\n?;3", "My labels\r\nrow,note,label\r\n3,dark,?\r\n"]
+)
+def test_answers_are_added_in_the_layout_of_the_file_and_can_be_taken_back(save, table, before):
+    path = save(before, "labels.csv")
+    answers = AnswerFile(path, table)
+    answers.append(filled(table, [2], ["in"]))
+    answers.append(filled(table, [0], ["out"]))
+    assert read_labels(path, table).states(STATES).tolist() == EXPECTED
+    answers.take_back()
+    answers.take_back()
+    assert path.read_bytes() == before.encode()
+
+
+def test_taking_back_spares_what_another_program_added(tmp_path, table):
+    mine, theirs = (AnswerFile(tmp_path / "labels.csv", table) for _ in range(2))
+    mine.append(filled(table, [2], ["in"]))
+    theirs.append(filled(table, [0], ["out"]))
+    with pytest.raises(ValueError, match="changed by another program"):
+        mine.take_back()
+    assert read_labels(mine.path, table).states(STATES).tolist() == EXPECTED
+
+
+def test_only_a_file_with_answers_is_protected(save, table):
+    check_holds_no_labels(save(HEADER + ANSWERS[-1], "blank.csv"), table)
+    with pytest.raises(ValueError, match="holds labels"):
+        check_holds_no_labels(save(LABELS, "filled.csv"), table)
+    with pytest.raises(ValueError, match="may hold labels"):
+        check_holds_no_labels(save(LABELS.encode("utf-16"), "unreadable.csv"), table)
