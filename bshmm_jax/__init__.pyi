@@ -5,6 +5,8 @@ from . import sweeps as sweeps
 from ._arrays import MISSING as MISSING
 from ._arrays import from_spins as from_spins
 from ._arrays import to_spins as to_spins
+from .active.information import information_gain as information_gain
+from .active.information import vote_entropy as vote_entropy
 from .inference.decoding import Frustration as Frustration
 from .inference.decoding import frustration as frustration
 from .inference.decoding import log_map_count as log_map_count

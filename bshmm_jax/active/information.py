@@ -1,0 +1,107 @@
+"""What a label would tell about the model: how much a committee's members disagree on a site."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from bshmm_jax.chain.schedule import Schedule
+from bshmm_jax.inference.best_paths import float_tolerance
+from bshmm_jax.inference.smoothing import entropy, posterior_job
+from bshmm_jax.models.committee import Committee
+
+
+def several(model: Any, function: str) -> Committee:
+    """`model`, if it is a committee."""
+    if not isinstance(model, Committee):
+        raise TypeError(
+            f"{function} measures disagreement, so it takes a Committee, not "
+            f"{type(model).__name__}; draw one with bs.sample_committee"
+        )
+    return model
+
+
+def divergence(p: Float[Array, "..."], q: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The terms p ln(p / q) - p + q of a relative entropy, where q is 0 only if p is negligible.
+
+    None is negative, so a small sum does not drown in the rounding of large terms.
+    """
+    absent = (p == 0) | (q == 0)
+    log_ratio = jnp.log(jnp.where(absent, 1, p) / jnp.where(absent, 1, q))
+    return jnp.maximum(p * log_ratio + (q - p), 0)
+
+
+def mutual_information(laws: Float[Array, "members ... K"]) -> Float[Array, "..."]:
+    """I(outcome; member), from each member's distribution of the outcome."""
+    return divergence(laws, laws.mean(0, keepdims=True)).mean(0).sum(-1)
+
+
+def votes(marginals: Float[Array, "... K"]) -> Int[Array, "..."]:
+    """The likeliest state. A tie goes to the lowest, so that rounding is no disagreement."""
+    best = marginals.max(-1, keepdims=True)
+    return jnp.argmax(marginals >= best * (1 - float_tolerance(marginals.dtype)), -1)
+
+
+def entropy_of_votes(marginals: Float[Array, "members ... K"]) -> Float[Array, "..."]:
+    ballots = jax.nn.one_hot(votes(marginals), marginals.shape[-1], dtype=marginals.dtype)
+    # A mean may multiply by a rounded 1 / members, which would leave unanimity short of 1.
+    counts = ballots.sum(0)
+    shares = jnp.where(counts == len(marginals), 1, counts / len(marginals))
+    return jnp.where(jnp.isnan(marginals).any((0, -1)), jnp.nan, entropy(shares, -1))
+
+
+@partial(jax.jit, static_argnums=0)
+def _disagreement(
+    measure: Callable[[Array], Array], marginals: Float[Array, "members ... K"]
+) -> Float[Array, "..."]:
+    return jnp.where((marginals == marginals[:1]).all((0, -1)), 0, measure(marginals))
+
+
+def information_gain(
+    committee: Committee,
+    obs: Any,
+    *,
+    labels: Any = None,
+    lengths: Any = None,
+    schedule: Schedule = "auto",
+) -> Float[Array, "*batch N"]:
+    """What each site's label would tell about the model: H(xₜ) - H(xₜ | member), in nats.
+
+    It is at most ln K and ln(members), and 0 where the members agree, however unsure they all are.
+    They count equally, as draws from the posterior given these data (Anderson & Moore, "HMM Active
+    Learning"). The other arguments are those of `smooth`.
+
+    >>> import bshmm_jax as bs
+    >>> committee = bs.Committee([bs.BinarySymmetricHMM(q, eps=0.1) for q in (0.01, 0.4)])
+    >>> [round(gain, 2) for gain in bs.information_gain(committee, [0, 0, 1, 0, 0]).tolist()]
+    [0.02, 0.02, 0.41, 0.02, 0.02]
+    """
+    committee = several(committee, "information_gain")
+    posterior = posterior_job(committee, obs, labels, lengths, schedule, causal=False)
+    return _disagreement(mutual_information, posterior.marginals)
+
+
+def vote_entropy(
+    committee: Committee,
+    obs: Any,
+    *,
+    labels: Any = None,
+    lengths: Any = None,
+    schedule: Schedule = "auto",
+) -> Float[Array, "*batch N"]:
+    """The entropy, in nats, of the members' votes for each site's likeliest state.
+
+    This is Dagan & Engelson's rule, as Anderson & Moore give it. Unlike `information_gain`, it
+    ignores how sure each member is. The other arguments are those of `smooth`.
+
+    >>> import bshmm_jax as bs
+    >>> committee = bs.Committee([bs.BinarySymmetricHMM(q, eps=0.1) for q in (0.01, 0.4)])
+    >>> [round(score, 2) for score in bs.vote_entropy(committee, [0, 0, 1, 0, 0]).tolist()]
+    [0.0, 0.0, 0.69, 0.0, 0.0]
+    """
+    committee = several(committee, "vote_entropy")
+    posterior = posterior_job(committee, obs, labels, lengths, schedule, causal=False)
+    return _disagreement(entropy_of_votes, posterior.marginals)
