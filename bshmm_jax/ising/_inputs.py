@@ -4,31 +4,40 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int8
+from jaxtyping import Array, Bool, Float, Int8, Shaped
 
-from bshmm_jax._arrays import as_array, as_codes, is_traced, spins_of
+from bshmm_jax import _arrays
+from bshmm_jax.inference.data import checked_lengths, per_site, real_sites
 from bshmm_jax.ising._arguments import require_positive
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
 
-def as_spins(*, lengths: ArrayLike | None, **arrays: ArrayLike | None) -> list[Any]:
-    """Each array as spins, 0 at gaps and padding; None stays None. `obs` sets the shape."""
-    codes = {
-        name: as_codes(values, name, 2, "symbol" if name == "obs" else "state")
-        for name, values in arrays.items()
-        if values is not None or name != "labels"
-    }
-    shape = codes["obs"].shape
-    if not shape or not shape[-1]:
-        raise ValueError(f"obs has shape {shape}; it needs a last axis of at least one site")
-    for name, values in codes.items():
-        if values.shape != shape:
-            raise ValueError(f"{name} has shape {values.shape}; it needs that of obs, {shape}")
-    ends = None if lengths is None else _checked_lengths(lengths, shape)
-    return [_spins(codes[name], ends) if name in codes else None for name in arrays]
+def as_spins(
+    obs: ArrayLike, *, lengths: ArrayLike | None, **states: ArrayLike | None
+) -> list[Int8[Array, "... N"]]:
+    """`obs`, then each of `states`, as spins: 0 at gaps and padding, and for absent labels."""
+    symbols = _arrays.as_array(obs, "obs")
+    shape = symbols.shape
+    if not shape or 0 in shape:
+        raise ValueError(f"obs has shape {shape}; a sequence needs an axis of at least one site")
+    ends = checked_lengths(lengths, shape)
+
+    def convert(name: str, values: Any) -> Array:
+        if values is None and name == "labels":
+            return jnp.zeros(shape, jnp.int8)
+        if values is None:
+            raise ValueError(f"{name} is None; pass a path, such as bs.viterbi(model, obs)")
+        given = per_site(values, name, shape)
+        spins, bad, any_bad = _spins(_arrays.narrow(given), ends)
+        if not _arrays.is_traced(any_bad) and any_bad:
+            index = _arrays.first_index(bad)
+            value = given[index].item()
+            rule = _arrays.code_rule(value, 2, "symbol" if name == "obs" else "state")
+            raise ValueError(f"{_arrays.subscript(name, index)} is {value}: {rule}")
+        return spins
+
+    return [convert(name, values) for name, values in {"obs": symbols, **states}.items()]
 
 
 def binary_model(model: Any) -> BinarySymmetricHMM:
@@ -51,18 +60,11 @@ def model_couplings(model: Any) -> tuple[Float[Array, ""], Float[Array, ""]]:
     return J, h
 
 
-def _checked_lengths(lengths: ArrayLike, shape: tuple[int, ...]) -> Array:
-    ends = as_array(lengths, "lengths")
-    if ends.shape != shape[:-1]:
-        raise ValueError(f"lengths has shape {ends.shape}; it needs one for each of {shape[:-1]}")
-    if not is_traced(ends) and not np.isin(ends, np.arange(shape[-1] + 1)).all():
-        raise ValueError(f"lengths must be whole numbers from 0 to {shape[-1]}, the sites of obs")
-    return jnp.asarray(ends, jnp.int32)
-
-
 @jax.jit
-def _spins(codes: Int8[Array, "... N"], lengths: Array | None) -> Int8[Array, "... N"]:
-    if lengths is None:
-        return spins_of(codes)
-    sites = lax.broadcasted_iota(jnp.int32, codes.shape, codes.ndim - 1)
-    return jnp.where(sites < lengths[..., None], spins_of(codes), 0)
+def _spins(
+    values: Shaped[Array, "... N"], lengths: Array | None
+) -> tuple[Int8[Array, "... N"], Bool[Array, "... N"], Bool[Array, ""]]:
+    """The spins, the values that are no symbols, and whether there are any. Padding is ignored."""
+    codes = jnp.where(real_sites(lengths, values.shape), _arrays.encode(values, 2), _arrays.MISSING)
+    bad = ~_arrays.is_code(codes, 2)
+    return _arrays.spins_of(codes), bad, bad.any()

@@ -63,7 +63,7 @@ def find_domains(
     y, known = as_spins(obs=obs, labels=labels, lengths=lengths)
     tied = map_margin(model, obs, labels=labels, lengths=lengths) == 0
     ends = jnp.asarray(y.shape[-1] if lengths is None else lengths, jnp.int32)
-    return _find_domains(J, h, y, jnp.zeros_like(y) if known is None else known, tied, ends)
+    return _find_domains(J, h, y, known, tied, ends)
 
 
 def domain_sizes(domains: Domains, longest: int) -> DomainSizes:

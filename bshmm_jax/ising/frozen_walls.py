@@ -1,5 +1,6 @@
 """The posterior and the gains of one domain whose walls cannot move (the paper's section 5)."""
 
+import functools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,10 @@ from jaxtyping import Array, Float, Int8
 
 from bshmm_jax.ising._arguments import bond_word, couplings
 from bshmm_jax.ising.ground import SPINS, best_predecessors, energies, held_spins, lowest_states
+
+# On a small grid, short domains are padded to one shape, and so share one compiled program.
+_SMALL_GRID = 1024
+_SHARED_SHAPE = (8, 16)
 
 
 class UpDown(NamedTuple):
@@ -28,6 +33,18 @@ class Moves(NamedTuple):
     held: Int8[np.ndarray, " sites"]
     states: Int8[np.ndarray, "states sites"]
     up_share: Float[np.ndarray, "2 n states 2"]  # `best_predecessors`, from each wall
+
+    def padded(self, rows: int, sites: int) -> "Moves":
+        """With at least so many states and sites; the new sites continue the right wall."""
+        more_rows, more = np.maximum(np.subtract((rows, sites), self.states.shape), 0).tolist()
+        pad = functools.partial(np.pad, constant_values=1)
+        sides = zip(self.up_share, [(0, more), (more, 0)], strict=True)
+        return Moves(
+            pad(self.word, (0, more)),
+            pad(self.held, (0, more)),
+            pad(self.states, [(0, more_rows), (0, more)]),
+            np.stack([pad(share, [wall, (0, more_rows), (0, 0)]) for share, wall in sides]),
+        )
 
 
 def frozen_wall_gains(
@@ -60,7 +77,10 @@ def frozen_wall_gains(
         raise ValueError(f"ties must be 'nearest' or 'uniform', not {ties!r}")
     word = bond_word(bonds)
     moves = list_moves(word, held_spins(len(word), known), regime, nearest=ties == "nearest")
-    return _gains_on_grid(moves, J, h)
+    rows, sites = moves.states.shape
+    if J.size <= _SMALL_GRID:
+        moves = moves.padded(*_SHARED_SHAPE)
+    return _gains_on_grid(moves, J, h)[..., :rows, :sites]
 
 
 def frozen_wall_marginals(
@@ -89,17 +109,11 @@ def three_domain_gains(J: ArrayLike, h: ArrayLike) -> UpDown:
 
 
 def list_moves(
-    word: Int8[np.ndarray, " n"],
-    held: Int8[np.ndarray, " sites"],
-    regime: int,
-    *,
-    nearest: bool,
-    rows: int | None = None,
+    word: Int8[np.ndarray, " n"], held: Int8[np.ndarray, " sites"], regime: int, *, nearest: bool
 ) -> Moves:
-    """The ground states, repeated to fill `rows` if given, and the ways out of them."""
+    """The ground states of a domain, and the ways out of them."""
     bond_energy, site_energy = energies(word, held, regime)
     states = lowest_states(bond_energy, site_energy)
-    states = np.resize(states, (rows or len(states), len(held)))
     up_share = [
         best_predecessors(bond_energy[::side], site_energy[::side], states[:, ::side], nearest)
         for side in (1, -1)

@@ -14,10 +14,12 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int8, Int32
 
+from bshmm_jax.ising._arguments import bond_word
 from bshmm_jax.ising._bits import BITS, distance_back, pack, window
 from bshmm_jax.ising._inputs import as_spins, model_couplings
 from bshmm_jax.ising._windows import pad, windows
 from bshmm_jax.ising.frozen_walls import Moves, UpDown, list_moves, move_gains
+from bshmm_jax.ising.ground import held_spins
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
 LONGEST = 25
@@ -68,7 +70,7 @@ def supervising_gain(
 
 @jax.jit
 def _three_domains(y: Int8[Array, "... N"], x: Int8[Array, "... N"]) -> UpDown:
-    entry = _locate(y, x, None)
+    entry = _locate(y, x, jnp.zeros_like(y))
     return UpDown(
         up=(entry == _entry(3, 0, 1)) | (entry == _entry(3, 2, 2)),
         down=(entry == _entry(3, 0, 2)) | (entry == _entry(3, 2, 1)),
@@ -81,7 +83,7 @@ def _supervising_gain(
     h: Float[Array, ""],
     y: Int8[Array, "... N"],
     x: Int8[Array, "... N"],
-    labels: Int8[Array, "... N"] | None,
+    labels: Int8[Array, "... N"],
 ) -> Float[Array, "... N"]:
     gains = _best_gains(J, h).ravel()
     return gains.at[_locate(y, x, labels)].get(
@@ -95,7 +97,7 @@ def _entry(bonds: Any, kink: Any, site: Any) -> Any:
 
 
 def _locate(
-    y: Int8[Array, "... N"], x: Int8[Array, "... N"], labels: Int8[Array, "... N"] | None
+    y: Int8[Array, "... N"], x: Int8[Array, "... N"], labels: Int8[Array, "... N"]
 ) -> Int32[Array, "... N"]:
     """Each site's `_entry` if it is in an odd run that is in a ground state, and else 0."""
     length = y.shape[-1]
@@ -104,7 +106,7 @@ def _locate(
         return windows(pad(values, BITS + 1, BITS + 1 + -length % BITS), 3)
 
     (y_before, y, y_after), (_, x, x_after) = with_neighbours(y), with_neighbours(x)
-    labelled = False if labels is None else with_neighbours(labels)[1] != 0
+    labelled = with_neighbours(labels)[1] != 0
     inner = (y * y_before == -1) & (y * y_after == -1) & (x != 0)
     stops = pack(~inner | labelled)
     walls = pack((x * y == 1) & ((y == y_before) | (y == y_after) | labelled))
@@ -135,10 +137,8 @@ def _best_gains(J: Float[Array, ""], h: Float[Array, ""]) -> Float[Array, "runs 
 @functools.cache
 def _padded_moves() -> Moves:
     """The moves of every odd run, each continued with a wall to the size of the longest."""
-    sites = np.arange(LONGEST + 1)
-
-    def run(n: int) -> Moves:
-        word, held = np.where(sites[:-1] < n, -1, 1), (sites == 0) | (sites >= n)
-        return list_moves(word.astype(np.int8), held.astype(np.int8), 2, nearest=True, rows=_STATES)
-
-    return jax.tree.map(lambda *runs: np.stack(runs), *map(run, range(1, LONGEST + 1, 2)))
+    runs = [
+        list_moves(bond_word(n), held_spins(n, None), 2, nearest=True).padded(_STATES, LONGEST + 1)
+        for n in range(1, LONGEST + 1, 2)
+    ]
+    return jax.tree.map(lambda *parts: np.stack(parts), *runs)

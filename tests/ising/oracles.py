@@ -1,5 +1,6 @@
 """Brute force in float64, sharing nothing with the package."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -21,6 +22,7 @@ def signs(word):
     return np.array([1 if bond == "+" else -1 for bond in word])
 
 
+@functools.cache
 def all_spins(sites):
     return np.array(list(itertools.product([1, -1], repeat=sites)))
 
@@ -60,11 +62,17 @@ def frozen_gains(word, J, h, ties="nearest", known=None):
     return states, gains
 
 
+@functools.cache
+def all_paths(sites):
+    x = all_spins(sites).astype(float)
+    return x, (x[:, :-1] * x[:, 1:]).sum(axis=1)
+
+
 def map_paths(y, J, h, labels):
     """Every MAP path, as spins. In `y` and `labels`, 0 is absent."""
-    x = all_spins(len(y))
-    x = x[np.all(x * labels >= 0, axis=1)]
-    return lowest(x, -J * (x[:, :-1] * x[:, 1:]).sum(axis=1) - h * x @ y)
+    x, agreement = all_paths(len(y))
+    allowed = x @ labels == np.count_nonzero(labels)
+    return lowest(x, np.where(allowed, -J * agreement - h * (x @ y), np.inf))
 
 
 def odd_run_gains(n, J, h):

@@ -22,7 +22,7 @@ def model_with(ratio):
 
 
 def clean_chains():
-    y = oracles.all_spins(SITES)[:CHAINS]
+    y = oracles.all_spins(SITES)[:CHAINS].copy()
     return y, np.zeros_like(y), np.full(CHAINS, SITES)
 
 
@@ -48,7 +48,7 @@ def test_map_paths_are_a_product_over_domains_between_fixed_walls(ratio, chains)
         seen, known = y[chain, :length], labels[chain, :length]
         wall, number, size, frustrated = (field[chain, :length] for field in found)
         paths = oracles.map_paths(seen, 1.0, 2 / ratio, known)
-        np.testing.assert_array_equal(frustrated, np.ptp(paths, axis=0) > 0)
+        assert np.array_equal(frustrated, np.ptp(paths, axis=0) > 0)
 
         evidence = np.where(known == 0, seen, known)
         assert np.all(paths[:, wall] == paths[0, wall])
@@ -76,7 +76,7 @@ def test_walls_are_the_runs_that_are_long_enough(ratio, inner, outer):
         runs = [len(list(run)) for _, run in itertools.groupby(seen)]
         needed = np.full(len(runs), inner)
         needed[[0, -1]] = outer
-        np.testing.assert_array_equal(wall, np.repeat(runs >= needed, runs))
+        assert np.array_equal(wall, np.repeat(runs >= needed, runs))
 
 
 def test_the_domain_of_eq_25_is_two_in_regime_2_and_one_in_regime_3():
@@ -126,3 +126,14 @@ def test_gauge_and_energy():
         -bs.log_joint(model, obs, path, lengths=lengths),
         rtol=1e-5,
     )
+
+
+def test_energy_with_couplings_that_vary_along_the_chain():
+    q, eps = np.array([0.1, 0.2, 0.3]), np.array([0.05, 0.1, 0.2, 0.4])
+    found = ising.energy(bs.BinarySymmetricHMM.per_site(q, eps), [0, 0, 1, 0], [0, 1, 1, 1])
+    expected = oracles.half_log_odds(q) @ [1, -1, -1] + oracles.half_log_odds(eps) @ [-1, 1, -1, 1]
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_padding_may_hold_anything():
+    assert ising.bonds([0, 1, 1, -1], lengths=3).tolist() == [-1, 1, 0]

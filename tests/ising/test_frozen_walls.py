@@ -83,7 +83,7 @@ def test_a_second_query_is_eq_39_jointly_and_eq_30_once_the_first_is_confirmed()
 
 
 def test_three_domain_gains_follow_the_table_into_regime_3():
-    eps, eq_30, eq_34 = oracles.rows(tables.THREE_DOMAIN_GAINS).T
+    eps, eq_30, eq_34 = np.resize(oracles.rows(tables.THREE_DOMAIN_GAINS), (2000, 3)).T
     found = ising.three_domain_gains(1.5, oracles.half_log_odds(eps))
     np.testing.assert_allclose([found.up, found.down], [eq_30, eq_34], atol=2e-6)
 
@@ -105,6 +105,17 @@ def test_even_domains_have_gains_at_their_up_spins_only():
     assert gains(6)[0].max() == pytest.approx(0.606341, abs=2e-6)
 
 
+@pytest.mark.parametrize(
+    ("bonds", "site", "rival", "ratio"),
+    [(4, 2, "-+-", 1.250), (4, 2, "down", 1.602), (4, 2, "up", 1.837), (6, 2, "up", 1.618)],
+)
+def test_where_an_even_domain_overtakes_other_queries(bonds, site, rival, ratio):
+    h = 1.5 * np.linspace(ratio - 0.001, ratio + 0.001, len(H))
+    word, asked = {"up": (3, 1), "down": (3, 2), "-+-": ("-+-", 1)}[rival]
+    even, other = (np.asarray(ising.frozen_wall_gains(n, 1.5, h)) for n in (bonds, word))
+    assert (even[:, 0, site] > other[:, 0, asked])[[0, -1]].tolist() == [False, True]
+
+
 def test_a_poor_query_can_lose():
     at_one_and_a_half = np.flatnonzero(J == 1.5)
     loses = gains(5)[at_one_and_a_half, 1, 1] < 0
@@ -114,6 +125,15 @@ def test_a_poor_query_can_lose():
 def test_the_outer_spins_of_a_five_domain_are_the_most_uncertain():
     np.testing.assert_allclose(down(5)[0, :3], [0, 0.603386, 0.321520], atol=1e-6)
     assert np.all(abs(down(5)[:, 1] - 0.5) < abs(down(5)[:, 2] - 0.5))
+
+
+@pytest.mark.parametrize(
+    ("J", "ratio"), [(0.75, 1.192), (1, 1.341), (1.5, 1.538), (2, 1.651), (3, 1.767)]
+)
+def test_where_the_middle_of_a_seven_domain_stops_being_the_most_uncertain(J, ratio):
+    h = J * np.linspace(ratio - 0.001, ratio + 0.001, len(H))
+    doubt = -abs(np.asarray(ising.frozen_wall_marginals(7, J, h))[[0, -1], :4] - 0.5)
+    assert doubt.argmax(axis=1).tolist() == [3, 1]
 
 
 @pytest.mark.parametrize("ties", ["nearest", "uniform"])
@@ -137,9 +157,8 @@ def test_super_spin_domains():
 
 def test_long_domains():
     assert [len(ising.ground_states(n)) for n in (1, 100, 101, 1001)] == [1, 1, 51, 501]
-    found = np.asarray(ising.frozen_wall_gains(61, 1.5, 2.0))
-    np.testing.assert_allclose(found, found[::-1, ::-1], atol=1e-4)
-    assert found.max() > gains(11)[0].max()
+    expected = oracles.odd_run_gains(41, 1.5, 2.0)
+    np.testing.assert_allclose(ising.frozen_wall_gains(41, 1.5, 2.0), expected, atol=2e-5)
 
 
 def test_gradients_match_differences_of_the_enumeration():

@@ -29,8 +29,14 @@ REFUSALS = {
     "'nearest' or 'uniform'": lambda: ising.frozen_wall_gains(3, 1.5, 2.0, ties="first"),
     "shapes must be a list": lambda: ising.count_domains(OBS, 3),
     "at most 256 bonds": lambda: ising.count_domains(OBS, [300]),
-    "from_spins": lambda: ising.bonds([1, -1, 1]),
-    "path": lambda: ising.gauge_spins(OBS, [0, 0, 2, 0, 0, 0]),
+    "from_spins": lambda: ising.bonds([1, -1, 1, 1, 1, 1]),
+    "path is None": lambda: ising.three_domains(OBS, None),
+    "known must be a dict": lambda: ising.ground_states(3, known=[1]),
+    "at least one site": lambda: ising.bonds([]),
+    "one q and one eps": lambda: ising.find_domains(
+        bs.BinarySymmetricHMM.per_site([0.1] * 5, 0.1), OBS
+    ),
+    r"path\[2\] is 2": lambda: ising.gauge_spins(OBS, [0, 0, 2, 0, 0, 0]),
     "shape": lambda: ising.three_domains(OBS, OBS[1:]),
     "lengths": lambda: ising.bonds([OBS], lengths=[7]),
 }
