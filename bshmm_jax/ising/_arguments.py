@@ -12,14 +12,14 @@ from jaxtyping import Array, Float, Int8
 LONGEST_WORD = 10_000
 
 
-def whole_number(name: str, value: int, least: int, most: int | None = None) -> int:
+def whole_number(name: str, value: int, least: int, most: int) -> int:
     """`value` as a Python integer, if it is one and lies in the range."""
-    allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
+    allowed = f"from {least} to {most}"
     try:
         number = operator.index(value)
     except TypeError:
         raise ValueError(f"{name} must be a plain integer {allowed}, not {value!r}") from None
-    if number < least or (most is not None and number > most):
+    if not least <= number <= most:
         raise ValueError(f"{name} must be an integer {allowed}, not {number}")
     return number
 

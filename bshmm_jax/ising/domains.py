@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int8, Int32
 
 from bshmm_jax.inference.decoding import map_margin
-from bshmm_jax.ising._arguments import whole_number
+from bshmm_jax.ising._arguments import LONGEST_WORD, whole_number
 from bshmm_jax.ising._inputs import as_spins, model_couplings
 from bshmm_jax.ising._windows import pad, windows
 from bshmm_jax.models.binary import BinarySymmetricHMM
@@ -77,7 +77,9 @@ def domain_sizes(domains: Domains, longest: int) -> DomainSizes:
     >>> sizes.total.tolist(), sizes.frustrated.tolist()
     ([0, 0, 1, 1, 0], [0, 0, 0, 1, 0])
     """
-    return _domain_sizes(domains, whole_number("longest", longest, 1))
+    if not isinstance(domains, Domains):
+        raise ValueError(f"domains must come from find_domains, not be a {type(domains).__name__}")
+    return _domain_sizes(domains, whole_number("longest", longest, 1, LONGEST_WORD))
 
 
 @jax.jit

@@ -1,9 +1,11 @@
 """The change of variables that turns the model into an Ising chain with random bonds."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int8
 
+from bshmm_jax._arrays import is_traced
 from bshmm_jax.ising._inputs import as_spins, binary_model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
@@ -46,6 +48,8 @@ def energy(
     -8.5
     """
     model = binary_model(model)
+    if not is_traced(model) and (np.isinf(model.J).any() or np.isinf(model.h).any()):
+        raise ValueError("with a q or an eps of 0 or 1 the energy is infinite: use log_joint")
     y, x = as_spins(obs=obs, path=path, lengths=lengths)
     return -_weighted_sum(model.J, x[..., :-1] * x[..., 1:]) - _weighted_sum(model.h, x * y)
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from bshmm_jax._arrays import is_traced
 from bshmm_jax.ising._arguments import require_positive
 from bshmm_jax.models.couplings import on_boundary, regime
 
@@ -60,6 +61,8 @@ def map_entropy(J: ArrayLike, h: ArrayLike) -> Float[np.ndarray, "..."]:
 
 
 def _on_grid(measure: Callable[[_Messages], float], J: ArrayLike, h: ArrayLike) -> np.ndarray:
+    if is_traced((J, h)):
+        raise ValueError("map_error and map_entropy run in NumPy: call them outside jit and grad")
     require_positive(J=J, h=h)
     J, h = np.broadcast_arrays(np.asarray(J, float), np.asarray(h, float))
     if np.any(HIGHEST_REGIME * h < 2 * J):

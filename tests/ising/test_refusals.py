@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -30,6 +31,9 @@ REFUSALS = {
     "shapes must be a list": lambda: ising.count_domains(OBS, 3),
     "at most 256 bonds": lambda: ising.count_domains(OBS, [300]),
     "from_spins": lambda: ising.bonds([1, -1, 1, 1, 1, 1]),
+    "outside jit": lambda: jax.jit(ising.map_error)(1.0, 1.0),
+    "energy is infinite": lambda: ising.energy(model(eps=0), OBS, OBS),
+    "come from find_domains": lambda: ising.domain_sizes(OBS, 3),
     "path is None": lambda: ising.three_domains(OBS, None),
     "known must be a dict": lambda: ising.ground_states(3, known=[1]),
     "at least one site": lambda: ising.bonds([]),

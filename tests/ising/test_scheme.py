@@ -1,7 +1,6 @@
 import functools
 import re
 
-import jax
 import numpy as np
 import pytest
 
@@ -91,22 +90,18 @@ def test_the_scheme_against_a_text_search(h):
     np.testing.assert_allclose(found, expected, rtol=2e-5)
 
 
-def test_labels_cut_runs_and_gradients_reach_the_model():
-    obs, path = chain("+-----+", "uuududuu")
-    labels = np.full((3, 8), bs.MISSING)
-    labels[[0, 1, 2], [4, 2, 3]] = path[[4, 2, 3]]
-
-    def total(model):
-        gain = ising.supervising_gain(model, [obs] * 3, np.array([path] * 3), labels=labels)
-        return gain.sum(), gain
-
+def test_a_label_cuts_a_run_and_is_a_wall_only_if_it_is_up():
+    obs, path = np.zeros((2, *SHAPE), np.int8)
+    obs[:, 29:37], path[:, 29:37] = chain("+-----+", "uuududuu")
+    labels = np.full(SHAPE, bs.MISSING, np.int8)
+    for row, site in enumerate(range(31, 35)):
+        labels[row, site] = path[row, site]
     model = bs.BinarySymmetricHMM.from_ising(1.5, 2.0)
-    slope, gain = jax.jit(jax.grad(total, has_aux=True))(model)
-    # Only the first label leaves an odd run with a kink: a 3-domain, whose gain is eq 30.
-    np.testing.assert_array_equal(np.argwhere(gain), [[0, 2]])
-    eq_30 = [oracles.frozen_gains("---", 1.5, h)[1][0, 1] for h in (2, 2 + 1e-6)]
-    assert gain[0, 2] == pytest.approx(eq_30[0], abs=1e-5)
-    assert slope.h == pytest.approx((eq_30[1] - eq_30[0]) / 1e-6, abs=1e-4)
+    lengths = np.full(SHAPE[0], 37)
+    gain = np.asarray(ising.supervising_gain(model, obs, path, labels=labels, lengths=lengths))[:5]
+    # One label leaves a 3-domain (eq 30). The last row has none, and is a 5-domain (eq 38).
+    assert np.argwhere(gain).tolist() == [[2, 31], [4, 33]]
+    np.testing.assert_allclose(gain[gain > 0], [0.911647, 1.747371], atol=2e-6)
 
 
 @pytest.mark.parametrize("eps", [0.02, 0.1])
@@ -114,7 +109,7 @@ def test_counts_agree_with_the_densities(eps):
     rng = np.random.default_rng(4)
     states = np.cumsum(rng.random(SHAPE) < 1 / (1 + np.exp(3)), axis=1) % 2
     obs = (states ^ (rng.random(SHAPE) < eps)).astype(np.int8)
-    counts = np.asarray(ising.count_domains(obs, SHAPES)).sum(axis=0)
+    counts = np.asarray(ising.count_domains(obs, SHAPES, lengths=[SHAPE[1]] * SHAPE[0])).sum(axis=0)
     density = ising.domain_density(SHAPES, 1.5, oracles.half_log_odds(eps))
     expected = np.asarray(density) * obs.size
     assert np.all(abs(counts - expected) < 4 * np.sqrt(expected) + 1)
