@@ -13,7 +13,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from bshmm_jax.cli import sweeps
+from bshmm_jax.cli import data, sweeps
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +22,11 @@ app = typer.Typer(
 )
 
 # Commands, in the order of the help page.
+app.command()(data.fit)
+app.command()(data.decode)
+app.command()(data.suggest)
+app.command()(data.label)
+app.command()(data.evaluate)
 app.command()(sweeps.figure1)
 app.command()(sweeps.sweep)
 app.command()(sweeps.plot)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from bshmm_jax.files._table import Table
-from bshmm_jax.files._words import is_gap, listed, name_key, quoted, word_key
+from bshmm_jax.files._words import is_gap, listed, name_key, quoted, with_opposite, word_key
 from bshmm_jax.models.base import Model
 
 
@@ -85,6 +85,35 @@ def read_channels(
         return np.stack([table.numbers(column) for column in columns], -1)
     codes = [table.symbols(*channel) for channel in zip(columns, symbols, strict=True)]
     return np.stack(codes, -1).astype(np.int8 if max(map(len, symbols)) <= 127 else np.int32)
+
+
+def rarest_word(table: Table, column: str) -> tuple[str, int, int]:
+    """The likeliest typing error of a column: the word, its first row and its count."""
+    words = table.words(column)
+    codes = table.symbols(column, words)
+    counts = np.bincount(codes[codes >= 0])
+    code = int(counts.argmin())
+    return words[code], table.cells.index[int(np.argmax(codes == code))], int(counts[code])
+
+
+def two_symbols(table: Table, columns: Sequence[str]) -> tuple[str, ...]:
+    """The words of the one column that a binary symmetric model observes."""
+    if len(columns) != 1:
+        raise ValueError(
+            "the symmetric model observes one column; fit a categorical model to several"
+        )
+    words = table.words(columns[0])
+    words = with_opposite(words[0]) if len(words) == 1 else words
+    if len(words) != 2:
+        rarest = ""
+        if len(words) > 2:
+            word, row, _ = rarest_word(table, columns[0])
+            rarest = f"; the rarest is {quoted(word)}, in row {row}"
+        raise ValueError(
+            f"{table.path}: the symmetric model needs two symbols, and column "
+            f"{quoted(columns[0])} has {listed(words, 12) or 'none'}{rarest}"
+        )
+    return words
 
 
 def _check_texts(names: object, what: str) -> None:

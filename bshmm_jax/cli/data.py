@@ -1,0 +1,240 @@
+"""The commands for a user's own table: `fit`, `decode`, `suggest`, `label` and `evaluate`."""
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+MAX_BUDGET = 10_000
+
+
+class Kind(enum.StrEnum):
+    symmetric = enum.auto()
+    categorical = enum.auto()
+    gaussian = enum.auto()
+
+
+class Strategy(enum.StrEnum):
+    gain = enum.auto()
+    marginal_gain = enum.auto()
+    domains = enum.auto()
+    entropy = enum.auto()
+    margin = enum.auto()
+    uniqueness = enum.auto()
+    random = enum.auto()
+
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A table: CSV, TSV or xlsx.")]
+Obs = Annotated[
+    list[str], typer.Option(metavar="COLUMN", help="What was observed; repeat for more channels.")
+]
+Sequence = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Tells separate sequences apart.")
+]
+Labels = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Known states; repeat for more files.")
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of DATA.")]
+ModelFile = Annotated[Path | None, typer.Option(metavar="MODEL.json", help="From bshmm fit.")]
+Q = Annotated[
+    float | None, typer.Option(metavar="P", help="With --eps, for no model file: P(state flips).")
+]
+Eps = Annotated[float | None, typer.Option(metavar="P", help="With --q: P(symbol is wrong).")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="FILE", help=".csv, .tsv or .xlsx; else standard output.")
+]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE.png", help="A .png, .pdf or .svg.")]
+Budget = Annotated[
+    int, typer.Option(metavar="B", min=1, max=MAX_BUDGET, help="The number of rows to label.")
+]
+OneStrategy = Annotated[Strategy, typer.Option(metavar="S", help=f"One of {', '.join(Strategy)}.")]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**30, help="Seeds what is random.")]
+
+
+def fit(
+    data: Data,
+    obs: Obs,
+    sequence: Sequence = None,
+    labels: Labels = None,
+    states: Annotated[
+        int | None,
+        typer.Option(metavar="K", min=2, help="By default 2, or as many as the labels name."),
+    ] = None,
+    model: Annotated[Kind, typer.Option(help="gaussian is for measurements.")] = Kind.categorical,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL.json", help="The model file to write.")
+    ] = None,
+    seed: Seed = 0,
+    sheet: Sheet = None,
+    encoding: Encoding = "UTF-8",
+) -> None:
+    """Learn a model from a table, and print its parameters with standard errors."""
+    from bshmm_jax import files
+    from bshmm_jax.cli import inputs, reports
+    from bshmm_jax.files._fitting import fit_table
+
+    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding)
+    source.check_model_target(out)
+    table = source.table()
+    fitted = fit_table(table, obs, sequence, source.label_files(table), model, states, seed)
+    if out:
+        files.write_model(fitted.named, out)
+    for doubt in fitted.doubts:
+        _say(doubt)
+    _say(f"log-likelihood {fitted.log_likelihood:.2f} on {len(table):,} rows")
+    _say(f"wrote {out}" if out else "no model file written; name one with --out")
+    reports.print_parameters(fitted)
+
+
+def decode(
+    data: Data,
+    obs: Obs,
+    sequence: Sequence = None,
+    labels: Labels = None,
+    model_file: ModelFile = None,
+    q: Q = None,
+    eps: Eps = None,
+    out: Out = None,
+    plot: Plot = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "UTF-8",
+) -> None:
+    """Add the most probable state to each row of a table.
+
+    The new columns are decoded, confidence (the probability of that state) and frustrated (1 where
+    an equally probable path has another state).
+    """
+    from bshmm_jax.cli import inputs, reports
+
+    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
+    source.check_targets(out, plot)
+    problem = source.problem(source.table())
+    inputs.check_table_target(out, problem.table, len(problem.table))
+    frame, expected_errors = reports.decoded_table(problem)
+    _say(f"the model expects {expected_errors:,.1f} of {len(frame):,} rows to be wrong")
+    if plot:
+        _say(reports.draw_chain(problem, plot))
+    reports.write(frame, out, problem.table)
+
+
+def suggest(
+    data: Data,
+    obs: Obs,
+    budget: Budget,
+    sequence: Sequence = None,
+    labels: Labels = None,
+    model_file: ModelFile = None,
+    q: Q = None,
+    eps: Eps = None,
+    strategy: OneStrategy = Strategy.gain,
+    out: Out = None,
+    seed: Seed = 0,
+    sheet: Sheet = None,
+    encoding: Encoding = "UTF-8",
+) -> None:
+    """List the rows most worth labelling, best first.
+
+    gain is the number of wrong rows that a label is expected to correct. Fill in the label column,
+    and the file is one for --labels.
+    """
+    from bshmm_jax import files
+    from bshmm_jax.cli import inputs, reports
+    from bshmm_jax.files._words import listed
+
+    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
+    source.check_targets(out)
+    problem = source.problem(source.table())
+    inputs.check_table_target(out, problem.table, budget)
+    picks = problem.pick(budget, strategy.value, seed)
+    gains = problem.errors_removed(picks, strategy.value)
+    form = files.label_form(problem.table, picks.positions, gains, obs=obs[0])
+    if len(form) < budget:
+        _say(f"only {len(form):,} rows are left to ask about")
+    names = listed(problem.named.states)
+    _say(f"fill in column {form.columns[-1]!r} with {names}, or with ? if you cannot tell")
+    reports.write(form, out, problem.table)
+
+
+def label(
+    data: Data,
+    obs: Obs,
+    sequence: Sequence = None,
+    labels: Labels = None,
+    model_file: ModelFile = None,
+    q: Q = None,
+    eps: Eps = None,
+    strategy: OneStrategy = Strategy.gain,
+    budget: Annotated[
+        int | None, typer.Option(metavar="B", min=1, help="Stop after this many answers.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Add answers here, not to the last --labels file."),
+    ] = None,
+    seed: Seed = 0,
+    sheet: Sheet = None,
+    encoding: Encoding = "UTF-8",
+) -> None:
+    """Label rows in the terminal, each chosen in the light of the answers so far.
+
+    Every answer is saved at once, and the same command resumes.
+    """
+    earlier = list(labels or [])
+    if out is None and not earlier:
+        raise ValueError("name a file for the answers with --out or --labels")
+    target = out or earlier.pop()
+
+    from bshmm_jax.cli import inputs, interview
+
+    source = inputs.Source(data, obs, sequence, earlier, sheet, encoding, model_file, q, eps)
+    interview.Interview(source, target, strategy.value, seed).run(budget)
+
+
+def evaluate(
+    data: Data,
+    obs: Obs,
+    truth: Annotated[str, typer.Option(metavar="COLUMN", help="The true states.")],
+    sequence: Sequence = None,
+    labels: Labels = None,
+    model_file: ModelFile = None,
+    q: Q = None,
+    eps: Eps = None,
+    strategy: Annotated[
+        list[Strategy] | None,
+        typer.Option(metavar="S", help="Repeat for each; by default gain, entropy and random."),
+    ] = None,
+    budget: Budget = 50,
+    rounds: Annotated[
+        int, typer.Option(metavar="R", min=1, help="1 asks as suggest does, and B as label does.")
+    ] = 1,
+    out: Out = None,
+    plot: Plot = None,
+    seed: Seed = 0,
+    sheet: Sheet = None,
+    encoding: Encoding = "UTF-8",
+) -> None:
+    """Replay strategies where the truth is known, and compare the expected error with the real."""
+    from bshmm_jax.cli import inputs, reports
+    from bshmm_jax.files._replay import replay
+
+    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
+    source.check_targets(out, plot)
+    problem = source.problem(source.table())
+    inputs.check_table_target(out, problem.table, 0)
+    states = inputs.true_states(problem, truth)
+    curves = {}
+    for each in dict.fromkeys(strategy or [Strategy.gain, Strategy.entropy, Strategy.random]):
+        curves[each.value] = list(replay(problem, states, each.value, budget, rounds, seed))
+        last = curves[each.value][-1]
+        _say(f"{each.value}: {last.error:.2%} error after {last.labels:,} labels")
+    _say(reports.calibration(curves[each.value][0]))
+    if plot:
+        _say(reports.draw_curves(curves, plot))
+    reports.write(reports.curves_table(curves), out, problem.table)
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
