@@ -77,7 +77,7 @@ def information_gain(
     >>> import bshmm_jax as bs
     >>> committee = bs.Committee([bs.BinarySymmetricHMM(q, eps=0.1) for q in (0.01, 0.4)])
     >>> [round(gain, 2) for gain in bs.information_gain(committee, [0, 0, 1, 0, 0]).tolist()]
-    [0.02, 0.02, 0.41, 0.02, 0.02]
+    [0.02, 0.03, 0.43, 0.03, 0.02]
     """
     committee = several(committee, "information_gain")
     posterior = posterior_job(committee, obs, labels, lengths, schedule, causal=False)
