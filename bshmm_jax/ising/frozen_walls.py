@@ -127,7 +127,8 @@ def move_gains(
     """Eq 15: the chance that a label contradicts the state, times the overlap then gained."""
     bond, held, states = _from_each_wall(J * moves.word, moves.held, moves.states.T)
     pull = _pull(bond, held, h)
-    left, right = jax.vmap(_gained_behind)(bond, held, states, moves.up_share, pull + h)
+    up_share = jnp.asarray(moves.up_share, J.dtype)
+    left, right = jax.vmap(_gained_behind)(bond, held, states, up_share, pull + h)
     down = _down(pull, moves.held, h)[:, None]
     up = _down(-pull, -moves.held, -h)[:, None]  # 1 - down would lose a small chance.
     return (jnp.where(states[0] > 0, down, up) * (left + right[::-1])).T
@@ -186,7 +187,7 @@ def _gained_behind(
         return gained, jnp.diagonal(gained, axis1=1, axis2=2)
 
     start = jnp.zeros_like(field, shape=(states.shape[1], 2, 2))
-    _, gained = lax.scan(cross, start, (states[:-1], up_share.astype(field.dtype), mean))
+    _, gained = lax.scan(cross, start, (states[:-1], up_share, mean))
     return jnp.pad(jnp.where(states[1:] > 0, gained[..., 1], gained[..., 0]), [(1, 0), (0, 0)])
 
 
