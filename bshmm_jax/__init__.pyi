@@ -5,6 +5,10 @@ from . import sweeps as sweeps
 from ._arrays import MISSING as MISSING
 from ._arrays import from_spins as from_spins
 from ._arrays import to_spins as to_spins
+from .active.excerpts import Excerpt as Excerpt
+from .active.excerpts import best_excerpt as best_excerpt
+from .active.excerpts import search_excerpt as search_excerpt
+from .active.features import feature_gain as feature_gain
 from .active.information import information_gain as information_gain
 from .active.information import vote_entropy as vote_entropy
 from .inference.decoding import Frustration as Frustration
@@ -12,6 +16,8 @@ from .inference.decoding import frustration as frustration
 from .inference.decoding import log_map_count as log_map_count
 from .inference.decoding import map_margin as map_margin
 from .inference.decoding import viterbi as viterbi
+from .inference.k_best import RankedPaths as RankedPaths
+from .inference.k_best import k_best as k_best
 from .inference.likelihood import log_joint as log_joint
 from .inference.likelihood import log_likelihood as log_likelihood
 from .inference.sampling import sample as sample
