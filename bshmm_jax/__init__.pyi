@@ -31,6 +31,9 @@ from .inference.smoothing import filter as filter
 from .inference.smoothing import pair_marginals as pair_marginals
 from .inference.smoothing import path_entropy as path_entropy
 from .inference.smoothing import smooth as smooth
+from .inference.streaming import FixedLagSmoother as FixedLagSmoother
+from .inference.streaming import StreamingFilter as StreamingFilter
+from .inference.streaming_viterbi import StreamingViterbi as StreamingViterbi
 from .models.base import HMM as HMM
 from .models.binary import BinarySymmetricHMM as BinarySymmetricHMM
 from .models.committee import Committee as Committee

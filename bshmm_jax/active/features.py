@@ -83,7 +83,7 @@ def feature_gain(
     labels: Any = None,
     lengths: Any = None,
     schedule: Schedule = "auto",
-) -> Float[Array, "*batch N *D"]:
+) -> Float[Array, "..."]:
     """What measuring each missing observation would tell, in nats; 0 where there is one already.
 
     For one model it is the mutual information with the whole path, which is that with the site's

@@ -1,0 +1,133 @@
+"""Posteriors of a stream that arrives in chunks: a filter and a fixed-lag smoother."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from bshmm_jax.chain.recursions import Bond, Products
+from bshmm_jax.chain.schedule import Plan, Schedule
+from bshmm_jax.chain.semirings import Log
+from bshmm_jax.inference.counts import whole_number
+from bshmm_jax.inference.windows import Forward, Stream, Stretch, fetch, require_possible
+from bshmm_jax.models.base import Model
+from bshmm_jax.models.committee import Committee
+
+
+def _ahead(weights: Log, distance: int) -> Log:
+    """At each site, the weights so many sites on. The last site's go on for ever."""
+    x = weights.value
+    distance = min(distance, x.shape[-1])
+    return Log(jnp.concatenate([x[..., distance:], jnp.repeat(x[..., -1:], distance, -1)], -1))
+
+
+def _look_ahead(
+    transition: Array, evidence: Float[Array, "size K"], length: Array, lag: int
+) -> Float[Array, "size K"]:
+    """The log-weight of the `lag` sites after each one, given its state.
+
+    Each site has a lane of its own. Doubling the reach of the maps halves the steps to take, and
+    costs as much as K of them.
+    """
+    size, states = evidence.shape
+    products, ones = Products(backward=True), Log(jnp.zeros((states, size), evidence.dtype))
+    scaled = Log(evidence.T) / Log(evidence.T).sum(-2)
+    identity = products.identity(ones)
+    into = products.extend(identity, Bond(Log(jnp.moveaxis(transition, 0, -1)), scaled))
+    is_bond = jnp.arange(1, size + 1)[None, None] < length
+    maps = Log(jnp.where(is_bond, _ahead(into, 1).value, identity.value))
+    message, reach, steps = ones, 1, lag
+    while steps > states:
+        if steps % 2:
+            message = products.apply(maps, _ahead(message, reach))
+        maps = products.compose(_ahead(maps, reach), maps)
+        reach, steps = 2 * reach, steps // 2
+    message = lax.fori_loop(0, steps, lambda _, m: products.apply(maps, _ahead(m, reach)), message)
+    return message.log().T
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def lagged_marginals(
+    stretch: Stretch, lag: int, plan: Plan
+) -> tuple[Forward, Float[Array, "members size K"]]:
+    """The forward pass, and each site's posterior given `lag` more sites, or all that there are."""
+    forward = Forward.of(stretch.trellis(Log, plan))
+    weights = forward.messages
+    if lag:
+        weights += jax.vmap(partial(_look_ahead, lag=lag), (0, 0, None))(*stretch)
+    return forward, Log(weights).shares(-1)
+
+
+class FixedLagSmoother(Stream):
+    """P(state at t | the stream up to t + lag), however the stream is cut into chunks.
+
+    It holds `lag` + 1 sites. A push of n sites costs O((n + lag) K² min(lag, K log lag)).
+
+    Args:
+        model: a model, or a committee for the mean of its members' marginals.
+        lag: how many later sites each answer waits for.
+
+    >>> import bshmm_jax as bs
+    >>> smoother = bs.FixedLagSmoother(bs.BinarySymmetricHMM(q=0.1, eps=0.2), lag=2)
+    >>> len(smoother.push([0, 1])), len(smoother.push([0]))
+    (0, 1)
+    >>> [round(p, 3) for p in smoother.finish()[:, 1].tolist()]
+    [0.331, 0.247]
+    """
+
+    def __init__(self, model: Model | Committee, lag: int, *, schedule: Schedule = "auto") -> None:
+        super().__init__(model, schedule)
+        self._lag = whole_number(lag, "lag", 0)
+        self._log_likelihoods = np.zeros(len(self._window.rows))
+        self._last = self._window.rows.mean(0)
+
+    @property
+    def log_likelihood(self) -> float:
+        """log p(all observations and labels so far), summed in float64."""
+        members = self._log_likelihoods
+        return float(np.logaddexp.reduce(members) - np.log(len(members)))
+
+    def push(self, obs: Any, labels: Any = None) -> Float[np.ndarray, "n K"]:
+        """Takes the next sites, and returns the marginals of those that now have `lag` after them.
+
+        After an error, nothing of the chunk has been taken.
+        """
+        source, lag = self._source, self._lag
+        window, total, last = self._window, self._log_likelihoods, self._last
+        ready = [last[:0]]
+        for rows in source.pieces(self._read(obs, labels), lag + 1):
+            held, window = window.size, window.joined(rows)
+            results = lagged_marginals(source.stretch(window), lag, source.plan)
+            forward, marginals = fetch(results, window.size)
+            require_possible(forward.terms, window.start)
+            total = total + forward.terms[:, held:].sum(1, dtype=np.float64)
+            first, stop = max(0, held - lag), max(0, window.size - lag)
+            ready.append(marginals[:, first:stop].mean(0))
+            window, last = (
+                window.since(max(0, stop - 1), forward.messages),
+                marginals[:, stop:].mean(0),
+            )
+        self._window, self._log_likelihoods, self._last = window, total, last
+        return np.concatenate(ready)
+
+    def finish(self) -> Float[np.ndarray, "n K"]:
+        """Ends the stream, and returns the marginals of its last `lag` sites."""
+        last, self._last, self._finished = self._last, self._last[:0], True
+        return last
+
+
+class StreamingFilter(FixedLagSmoother):
+    """P(state at t | the stream up to t): `push` answers at once for every site that it is given.
+
+    >>> import bshmm_jax as bs
+    >>> stream = bs.StreamingFilter(bs.BinarySymmetricHMM(q=0.1, eps=0.2))
+    >>> [round(p, 3) for chunk in ([0], [1, 0]) for p in stream.push(chunk)[:, 1].tolist()]
+    [0.2, 0.584, 0.247]
+    """
+
+    def __init__(self, model: Model | Committee, *, schedule: Schedule = "auto") -> None:
+        super().__init__(model, 0, schedule=schedule)
