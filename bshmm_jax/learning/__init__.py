@@ -1,0 +1,1 @@
+"""Parameters from data: Baum-Welch, optax, standard errors and committees."""

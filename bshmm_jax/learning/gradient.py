@@ -1,0 +1,187 @@
+"""Maximum likelihood with any optax optimiser, as one compiled loop."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
+from bshmm_jax.inference.data import Data
+from bshmm_jax.inference.jobs import single
+from bshmm_jax.learning import gaussian
+from bshmm_jax.learning.coordinates import Chart
+from bshmm_jax.learning.densities import log_prior
+from bshmm_jax.learning.priors import Prior, checked_prior
+from bshmm_jax.learning.problem import (
+    Free,
+    Names,
+    Problem,
+    batch_log_likelihood,
+    choose,
+    flat,
+    free_fields,
+    observed_sites,
+    whole,
+)
+from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
+from bshmm_jax.learning.tables import family, lifted
+from bshmm_jax.models.base import Model
+from bshmm_jax.models.general import GaussianHMM
+
+_TOLERANCE = 1e-7
+# Minibatches leave the optimum jittering by a fraction of a standard error.
+_MINIBATCH_TOLERANCE = 1e-2
+_LEARNING_RATE = 0.1
+
+
+class _Settings(NamedTuple):
+    free: Free
+    optimizer: optax.GradientTransformation | None
+    batch_size: int | None
+    max_steps: int
+    plan: Plan
+
+    def chosen_optimizer(self) -> optax.GradientTransformationExtraArgs:
+        if self.optimizer is not None:
+            return optax.with_extra_args_support(self.optimizer)
+        if self.batch_size is None:
+            return optax.lbfgs()
+        return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, self.max_steps), b2=0.99)
+
+
+class _Descent(NamedTuple):
+    """`fit.model` holds coordinates: the last at which the loss was finite."""
+
+    fit: Fit
+    proposal: Float[Array, " size"]
+    optimizer: optax.OptState
+    stuck: Bool[Array, ""]
+
+
+def _minibatch(key: PRNGKeyArray, data: Data, step: Int[Array, ""], size: int) -> Data:
+    """Each epoch takes the sequences in a new order, so that their noise cancels within it."""
+    epoch, turn = jnp.divmod(step, len(data.obs) // size)
+    order = jax.random.permutation(jax.random.fold_in(key, epoch), len(data.obs))
+    return jax.tree.map(lambda x: x[lax.dynamic_slice_in_dim(order, turn * size, size)], data)
+
+
+@partial(jax.jit, static_argnums=5)
+def _fit_gradient(
+    model: Model,
+    data: Data,
+    prior: Prior | None,
+    key: PRNGKeyArray | None,
+    tol: Array,
+    settings: _Settings,
+) -> tuple[Fit, Bool[Array, " batch"]]:
+    free, _, batch_size, max_steps, plan = settings
+    data, optimizer = flat(model, data), settings.chosen_optimizer()
+    floor: Any = 0.0
+    if family(model) is GaussianHMM:
+        scales = gaussian.scales_of(data.obs)
+        floor, prior = scales.floor, prior and gaussian.completed(prior, scales)
+    model = model if prior is None else lifted(model, free, prior, above=1)
+    chart = Chart.around(model, free, floor)
+    # The loss is per site, so that one learning rate suits data of any size.
+    sites = jnp.maximum(observed_sites(model, data), 1).astype(model.dtype)
+
+    def belief(x: Array) -> Any:
+        return 0.0 if prior is None else log_prior(chart.model_at(x), free, prior, data)
+
+    def loss(x: Array, part: Data = data) -> Float[Array, ""]:
+        value, _ = batch_log_likelihood(chart.model_at(x), part, plan)
+        return -(value * (len(data.obs) / len(part.obs)) + belief(x)) / sites
+
+    def is_level(gradient: Array) -> Bool[Array, ""]:
+        return (gradient**2).sum() * sites < tol
+
+    def step(state: _Descent) -> _Descent:
+        fit, x, part = state.fit, state.proposal, data
+        if batch_size is not None:
+            assert key is not None
+            part = _minibatch(key, data, fit.steps, batch_size)
+        objective = partial(loss, part=part)
+        if batch_size is None and optax.tree.get(state.optimizer, "grad") is not None:
+            value, gradient = optax.value_and_grad_from_state(objective)(x, state=state.optimizer)
+        else:
+            value, gradient = jax.value_and_grad(objective)(x)
+        updates, memory = optimizer.update(
+            gradient, state.optimizer, x, value=value, grad=gradient, value_fn=objective
+        )
+        history = fit.log_likelihoods.at[fit.steps].set(-value * sites - belief(x))
+        advanced = Fit(x, history, is_level(gradient) & (batch_size is None), fit.steps + 1)
+        finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
+        return _Descent(choose(finite, advanced, fit), x + updates, memory, ~finite)
+
+    def unfinished(state: _Descent) -> Bool[Array, ""]:
+        return (state.fit.steps < max_steps) & ~state.fit.converged & ~state.stuck
+
+    first, ok = batch_log_likelihood(model, data, plan)
+    start = Fit(chart.origin, jnp.full(max_steps, first), jnp.bool_(False), jnp.int32(0))
+    state = _Descent(start, chart.origin, optimizer.init(chart.origin), ~ok.all())
+    fit = lax.while_loop(unfinished, step, vary_like(state, (model, data, prior, tol))).fit
+    if batch_size is not None:
+        fit = fit._replace(converged=is_level(jax.grad(loss)(fit.model)))
+    return finished(fit._replace(model=chart.model_at(fit.model)), ok), ok
+
+
+def fit_gradient(
+    model: Model,
+    obs: Any,
+    *,
+    labels: Any = None,
+    lengths: Any = None,
+    fixed: Names = (),
+    prior: Prior | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    batch_size: int | None = None,
+    key: PRNGKeyArray | None = None,
+    max_steps: int = 500,
+    tol: float | None = None,
+    schedule: Schedule = "auto",
+) -> Fit:
+    """Climbs to a maximum of p(obs, labels) along its gradient; the other arguments are `fit_em`'s.
+
+    The optimiser minimises the loss per site, over one vector of constraint-free coordinates. The
+    parameters of a family of your own move freely; a step that makes the loss NaN is not kept.
+
+    Args:
+        optimizer: by default L-BFGS, or with minibatches Adam at a rate that decays to 0. A new
+            optimiser object compiles anew.
+        batch_size: the number of sequences in a minibatch, drawn with `key`. Every step is then
+            taken, and `log_likelihoods` are estimates.
+        tol: the fit has converged when the squared gradient of the log-likelihood, divided by the
+            number of sites, is below this: by default 1e-7, or 1e-2 with minibatches.
+
+    >>> import jax, bshmm_jax as bs
+    >>> _, obs = bs.sample(jax.random.key(0), bs.BinarySymmetricHMM(q=0.05, eps=0.1), 50_000)
+    >>> model = bs.fit_gradient(bs.BinarySymmetricHMM(q=0.3, eps=0.3), obs).model
+    >>> round(float(model.q), 2), round(float(model.eps), 2)
+    (0.05, 0.1)
+    """
+    model = single(model, "fit_gradient")
+    problem, free = Problem.of(model, obs, labels, lengths), free_fields(model, fixed)
+    prior = None if prior is None else checked_prior(prior, model, for_mode=True)
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError(f"optimizer is {optimizer!r}, not one such as optax.adam(0.05)")
+    if batch_size is not None:
+        batch_size = whole(batch_size, "batch_size")
+        if key is None:
+            raise ValueError("minibatches are random; pass key= with batch_size=")
+        if batch_size > problem.sequences(model):
+            raise ValueError(
+                f"batch_size is {batch_size}, but obs has {problem.sequences(model)} sequences; "
+                "a minibatch takes whole ones, so reshape a long sequence into pieces"
+            )
+    if tol is None:
+        tol = _TOLERANCE if batch_size is None else _MINIBATCH_TOLERANCE
+    settings = _Settings(
+        free, optimizer, batch_size, whole(max_steps, "max_steps"), Plan.of(schedule)
+    )
+    fit, ok = _fit_gradient(model, problem.compact, prior, key, checked_tolerance(tol), settings)
+    problem.require(model, ok)
+    return reported(fit, problem.compact, free, tol)

@@ -1,0 +1,120 @@
+"""Learned states have no names: put them in order, or name them after the labels."""
+
+import itertools
+import math
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Int
+
+from bshmm_jax.chain.schedule import Plan, Schedule
+from bshmm_jax.inference.data import Data
+from bshmm_jax.inference.smoothing import posterior_job
+from bshmm_jax.learning.problem import Problem, batch_log_likelihood, blanked, flat, replaced, run
+from bshmm_jax.models.base import Model
+from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.general import CategoricalHMM, GaussianHMM, LogLikelihoodHMM
+
+Named = TypeVar("Named", Model, Committee)
+
+_MOST_STATES_TO_ENUMERATE = 4
+# The symbols already name a binary symmetric model's states; a doubtful label must not undo that.
+_LOG_ODDS_OF_AN_HONEST_SENSOR = math.log(100)
+
+
+def renamed(model: Model, order: Int[Array, " K"]) -> Model:
+    """The model whose state k is the old state `order[k]`."""
+    if isinstance(model, BinarySymmetricHMM):
+        return replaced(model, {"h": jnp.where(order[0] == 0, model.h, -model.h)})
+    fields = {name: x[order] for name, x in vars(model).items() if x.shape[:1] == order.shape}
+    return replaced(
+        model, fields | {"transition": vars(model)["transition"][..., order, :][..., order]}
+    )
+
+
+def in_order(model: Model) -> Model:
+    """`model`, with its states sorted by the mean of what they emit on the first channel."""
+    if isinstance(model, BinarySymmetricHMM):
+        return replaced(model, {"h": jnp.abs(model.h)})
+    if isinstance(model, CategoricalHMM):
+        emission = model.emission.reshape(model.num_states, -1, model.num_symbols)[:, 0]
+        return renamed(model, jnp.argsort((emission * jnp.arange(model.num_symbols)[None]).sum(-1)))
+    if isinstance(model, GaussianHMM):
+        return renamed(model, jnp.argsort(model.mean.reshape(model.num_states, -1)[:, 0]))
+    return model
+
+
+def _candidates(model: Model, data: Data, plan: Plan) -> Int[Array, "candidates K"]:
+    """Orders worth scoring, from those that move the fewest states."""
+    assert data.labels is not None
+    states = model.num_states
+    if isinstance(model, LogLikelihoodHMM):
+        return jnp.arange(states)[None]
+    if states <= _MOST_STATES_TO_ENUMERATE:
+        orders = itertools.permutations(range(states))
+        return jnp.array(sorted(orders, key=lambda order: sum(k != s for k, s in enumerate(order))))
+    # As if labels were independent given the observations, which makes it an assignment problem.
+    posterior, _ = run(posterior_job, model, data._replace(labels=None), plan, causal=False)
+    surprise = -jnp.log(jnp.fmax(posterior.marginals, jnp.finfo(model.dtype).tiny))
+    cost = jax.ops.segment_sum(
+        surprise.reshape(-1, states), data.labels.ravel().astype(jnp.int32), states
+    )
+    stay_put = 1e-3 * jnp.eye(states, dtype=cost.dtype)
+    names, old = optax.assignment.hungarian_algorithm(cost - stay_put)
+    return jnp.stack([jnp.arange(states), old[jnp.argsort(names)]])
+
+
+def aligned(model: Model, data: Data, plan: Plan) -> tuple[Model, Bool[Array, " batch"]]:
+    """`align_states` on flat data, and which sequences are possible with the new names."""
+    assert data.labels is not None
+    labels, orders = data.labels, _candidates(model, data, plan)
+    known = (labels >= 0) & (labels < model.num_states)
+
+    def score(order: Int[Array, " K"]) -> tuple[Array, Array]:
+        # Renaming the labels instead of the model leaves the rounding at other sites the same.
+        old_names = jnp.where(known, order.astype(labels.dtype)[labels.astype(jnp.int32)], labels)
+        return batch_log_likelihood(model, data._replace(labels=old_names), plan)
+
+    scores, ok = jax.vmap(score)(orders)
+    if isinstance(model, BinarySymmetricHMM):
+        honest = jnp.stack([model.h.mean() > 0, model.h.mean() < 0])
+        scores += jnp.where(honest & known.any(), _LOG_ODDS_OF_AN_HONEST_SENSOR, 0)
+    rounding = 4 * jnp.finfo(scores.dtype).eps * (1 + jnp.abs(scores.max()))
+    best = jnp.argmax(scores >= scores.max() - rounding)
+    return renamed(model, orders[best]), ok[best]
+
+
+@partial(jax.jit, static_argnums=2)
+def _align_states(model: Any, data: Data, plan: Plan) -> tuple[Any, Bool[Array, "... batch"]]:
+    if isinstance(model, Committee):
+        members, ok = jax.vmap(lambda member: _align_states(member, data, plan))(model.members)
+        return Committee.unchecked(members=members), ok
+    model, ok = aligned(model, flat(model, data), plan)
+    return blanked(model, ok), ok
+
+
+def align_states(
+    model: Named, obs: Any, *, labels: Any, lengths: Any = None, schedule: Schedule = "auto"
+) -> Named:
+    """`model`, with its states renamed so that p(obs, labels) is greatest.
+
+    A tie keeps the present names. Up to four states, every naming is tried; with more, the present
+    one and the best for the labels taken one by one. The binary symmetric model gets an eps above
+    1/2 only at odds of 100 to 1, and `LogLikelihoodHMM` keeps the names of its columns. In a family
+    of your own, each parameter whose first axis has K entries is taken to have the states on it.
+
+    >>> import bshmm_jax as bs
+    >>> model = bs.GaussianHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], mean=[0, 3], std=[1, 1])
+    >>> bs.align_states(model, [0.1, 3.2], labels=[1, None]).mean.tolist()
+    [3.0, 0.0]
+    """
+    if labels is None:
+        raise ValueError("labels is None; align_states names the states after the labels")
+    problem = Problem.of(model, obs, labels, lengths)
+    result, ok = _align_states(model, problem.compact, Plan.of(schedule))
+    problem.require(model, ok)
+    return result

@@ -1,0 +1,91 @@
+"""What is believed about the parameters before any data."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.checks import parameter, require
+from bshmm_jax.models.general import GaussianHMM
+
+
+class Prior(NamedTuple):
+    """Independent Dirichlet distributions on the rows of a model's probabilities.
+
+    Each attribute is a number, or an array that broadcasts to its parameter. A concentration of 1
+    is flat, each unit more counts as one more observation, and 0 rules the entry out. The binary
+    symmetric model has q ~ Beta(transition, transition + stay) and eps ~ Beta(emission, emission);
+    as 2 x 2 matrices, these give the mean of the off-diagonal and the mean of the diagonal.
+
+    Attributes:
+        stay: is added to the diagonal of `transition`, for states that last.
+        emission: for a Gaussian, the number of imagined observations that have the spread `std`:
+            the variance is inverse-gamma(emission / 2, emission std² / 2).
+        mean, mean_std: a Gaussian state's mean is normal with these; by default, the data's.
+        std: by default, the noise that the differences between neighbouring sites suggest.
+
+    >>> import bshmm_jax as bs
+    >>> start, prior = bs.BinarySymmetricHMM(0.2, 0.0), bs.Prior(transition=2, stay=4)
+    >>> bs.fit_em(start, [0, 0, 0, 0, 0], fixed="eps", prior=prior, max_steps=1, tol=0).model
+    BinarySymmetricHMM(q=0.1, eps=0)
+    """
+
+    initial: ArrayLike = 1.0
+    transition: ArrayLike = 1.0
+    stay: ArrayLike = 0.0
+    emission: ArrayLike = 1.0
+    mean: ArrayLike | None = None
+    mean_std: ArrayLike | None = None
+    std: ArrayLike | None = None
+
+
+def _shapes(model: Any) -> dict[str, tuple[int, ...]]:
+    """The shape of each attribute of a prior that means something for this model."""
+    states = model.num_states
+    if isinstance(model, BinarySymmetricHMM):
+        return {
+            "transition": (*model.J.shape, 2, 2),
+            "stay": (2,),
+            "emission": (*model.h.shape, 2, 2),
+        }
+    shapes = {"initial": (states,), "transition": model.transition.shape, "stay": (states,)}
+    if isinstance(model, GaussianHMM):
+        return shapes | dict.fromkeys(("emission", "mean", "mean_std", "std"), model.mean.shape)
+    return shapes | ({"emission": model.emission.shape} if model.num_symbols else {})
+
+
+def _checked(value: Any, name: str, shape: tuple[int, ...], counts: bool, for_mode: bool) -> Array:
+    array = parameter(value, name)
+    require(array, name, np.isfinite, "it must be finite")
+    if name != "prior.mean":
+        require(array, name, lambda x: x >= 0, "it cannot be negative")
+    if not counts and name not in ("prior.mean", "prior.stay"):
+        require(array, name, lambda x: x > 0, "it must be positive")
+    if counts and for_mode:
+        rule = "a concentration between 0 and 1 has no most probable value; use 1 or more"
+        require(array, name, lambda x: (x == 0) | (x >= 1), rule)
+    try:
+        return jnp.broadcast_to(jnp.asarray(array, float), shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {array.shape}, which does not fit {shape}") from None
+
+
+def checked_prior(prior: Any, model: Any, for_mode: bool) -> Prior:
+    """`prior` in the shapes of `model`, with `stay` added in, and None for what has no meaning."""
+    if not isinstance(prior, Prior):
+        raise TypeError(f"prior must be a bs.Prior, not {type(prior).__name__}")
+    tables = ["initial", "transition", *(["emission"] if model.num_symbols else [])]
+    full: dict[str, Any] = dict.fromkeys(Prior._fields)
+    for name, shape in _shapes(model).items():
+        if (value := getattr(prior, name)) is not None:
+            full[name] = _checked(value, f"prior.{name}", shape, name in tables, for_mode)
+    staying = jnp.broadcast_to(jnp.diag(full["stay"]), full["transition"].shape)
+    full.update(transition=full["transition"] + staying, stay=None)
+    for name in tables:
+        if full[name] is not None:
+            rows = parameter(full[name].sum(-1), name)
+            require(rows, f"the sum of prior.{name}", lambda x: x > 0, "it rules out every entry")
+    return Prior(**full)

@@ -1,0 +1,94 @@
+"""What a fit returns, and what it says when it should not be trusted."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from bshmm_jax._arrays import is_traced
+from bshmm_jax.inference.data import Data
+from bshmm_jax.learning.problem import Free, blanked
+from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.checks import parameter, require
+
+# A search over q and eps finds correlations of about three standard errors in pure noise.
+_CLEAR_SIGNAL = 4**2
+
+
+class FitWarning(UserWarning):
+    """A fit has not converged, or the data do not determine it. Traced code does not warn."""
+
+
+class Fit(NamedTuple):
+    """A learned model, and how it was reached.
+
+    Attributes:
+        log_likelihoods: (max_steps,), log p(obs, labels) of the whole batch before each step.
+            The last value is repeated after the last step, so that the shape is fixed.
+        steps: how many steps were taken.
+    """
+
+    model: Any
+    log_likelihoods: Float[Array, " max_steps"]
+    converged: Bool[Array, ""]
+    steps: Int[Array, ""]
+
+
+def finished(fit: Fit, ok: Bool[Array, " batch"]) -> Fit:
+    """A loop's last state as a result: its history filled up, or blank if the data were bad."""
+    history = fit.log_likelihoods
+    history = history[jnp.minimum(jnp.arange(len(history)), fit.steps - 1)]
+    history = jnp.where(ok.all(), history, -jnp.inf)
+    return Fit(blanked(fit.model, ok), history, fit.converged & ok.all(), fit.steps)
+
+
+def checked_tolerance(tol: Any) -> Any:
+    value = parameter(tol, "tol")
+    require(value, "tol", lambda x: x >= 0, "a tolerance is 0 or more")
+    if value.ndim:
+        raise ValueError(f"tol has shape {value.shape}, not one number")
+    return value
+
+
+def _undetermined(model: BinarySymmetricHMM, data: Data, free: Free) -> bool:
+    """Whether the correlations that tell q from eps are lost in their sampling error.
+
+    Symbols k sites apart have the correlation (1 - 2 eps)² (1 - 2q)^k, measured to 1 / √sites. Lag
+    1 gives one parameter; the other needs longer lags or labels.
+    """
+    sites = np.count_nonzero(np.asarray(data.obs) >= 0)
+    sites = sites if data.lengths is None else min(sites, int(np.sum(data.lengths)))
+    labels = 0 if data.labels is None else np.count_nonzero(np.asarray(data.labels) >= 0)
+    if labels >= sites / 2:
+        return False
+    memory, signal = (np.tanh(np.asarray(c, float)) ** 2 for c in (model.J, model.h))
+    all_lags = sites * signal**2 * memory / max(1 - memory, 1 / data.obs.shape[-1])
+    if len(free) == 1:
+        return bool(all_lags + (labels * signal if "h" in free else 0) < _CLEAR_SIGNAL)
+    return bool(min(all_lags, all_lags * memory + labels * signal) < _CLEAR_SIGNAL)
+
+
+def warn(message: str, depth: int = 1) -> None:
+    """Warns at the line that called the public function, which is `depth` calls up from here."""
+    warnings.warn(message, FitWarning, stacklevel=depth + 2)
+
+
+def reported(fit: Fit, data: Data, free: Free, tol: Any) -> Fit:
+    """`fit`, with a warning if it is concrete and doubtful. A tolerance of 0 asks for none."""
+    if is_traced(fit) or tol == 0:
+        return fit
+    model = fit.model
+    if not fit.converged:
+        early = fit.steps < len(fit.log_likelihoods)
+        remedy = "try another start or optimizer" if early else "raise max_steps, or fit it again"
+        warn(f"the fit has not converged after {fit.steps} steps; {remedy}", 2)
+    if isinstance(model, BinarySymmetricHMM) and not model.J.ndim:
+        if _undetermined(model, data, free):
+            warn(
+                f"{model} is not identifiable: for this much data, q or eps is too near 1/2 to "
+                "tell flips from noise; add data or labels, or hold one of them with fixed=",
+                2,
+            )
+    return fit

@@ -1,0 +1,191 @@
+"""How well the data determine a fitted model, from the curvature of the log-likelihood."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import ndtr
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from bshmm_jax._arrays import is_traced
+from bshmm_jax.chain.schedule import Plan, Schedule
+from bshmm_jax.inference.data import Data
+from bshmm_jax.inference.jobs import single
+from bshmm_jax.learning.coordinates import Chart
+from bshmm_jax.learning.problem import (
+    Free,
+    Names,
+    Problem,
+    batch_log_likelihood,
+    blanked,
+    flat,
+    free_fields,
+)
+from bshmm_jax.learning.results import warn
+from bshmm_jax.models.base import Model
+from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.checks import parameter, require
+
+_MOST_PARAMETERS = 2000
+# A parameter is undetermined if this share of its squared gradient lies along flat directions.
+_FLAT_SHARE = 1e-4
+
+
+class _Curvature(NamedTuple):
+    """The observed information, as axes in a chart's coordinates and the information along each."""
+
+    axes: Float[Array, "size size"]
+    information: Float[Array, " size"]
+
+    def error(self, along: Float[Array, "... size"]) -> Float[Array, "..."]:
+        """The standard error of a quantity that changes by `along` on each axis."""
+        information = jnp.broadcast_to(self.information, along.shape)
+        is_flat = information < 1000 * jnp.finfo(information.dtype).eps
+        unit = jnp.abs(along).max(-1, keepdims=True)
+        squares = (along / jnp.where(unit > 0, unit, 1)) ** 2
+        variance = jnp.where(is_flat, 0, squares / information).sum(-1)
+        undetermined = jnp.where(is_flat, squares, 0).sum(-1) > _FLAT_SHARE * squares.sum(-1)
+        return jnp.where(undetermined, jnp.inf, unit[..., 0] * jnp.sqrt(variance))
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _curvature(
+    model: Model, data: Data, free: Free, plan: Plan
+) -> tuple[_Curvature, Bool[Array, " batch"]]:
+    data, chart = flat(model, data), Chart.around(model, free)
+
+    def log_likelihood(x: Array) -> tuple[Array, Array]:
+        return batch_log_likelihood(chart.model_at(x), data, plan)
+
+    def row(direction: Array) -> tuple[Array, Array]:
+        gradient = jax.grad(log_likelihood, has_aux=True)
+        return jax.jvp(gradient, (chart.origin,), (direction,), has_aux=True)[1:]
+
+    # A row at a time, so that memory does not grow with the number of parameters.
+    identity = jnp.eye(len(chart.origin), dtype=model.dtype)
+    hessian, ok = lax.map(row, identity)
+    diagonal = -jnp.diagonal(hessian)
+    curved = chart.independent & (diagonal > 0)
+    # With a unit diagonal, a small eigenvalue means a flat direction, whatever the units.
+    unit = jnp.where(curved, lax.rsqrt(diagonal), 1)
+    scaled = -hessian * unit[:, None] * unit[None]
+    others = jnp.diag(jnp.where(chart.independent, -1, 1).astype(model.dtype))
+    information, axes = jnp.linalg.eigh(jnp.where(curved[:, None] & curved[None], scaled, others))
+    axes = axes * jnp.where(chart.independent, unit, 0)[:, None]
+    return blanked(_Curvature(axes, information), ok), ok[0]
+
+
+def _measured(
+    model: Model, obs: Any, labels: Any, lengths: Any, free: Free, schedule: str
+) -> _Curvature:
+    problem = Problem.of(model, obs, labels, lengths)
+    if (size := sum(getattr(model, name).size for name in free)) > _MOST_PARAMETERS:
+        raise ValueError(
+            f"the model has {size} free values, and standard errors take at most "
+            f"{_MOST_PARAMETERS}; hold some with fixed="
+        )
+    curvature, ok = _curvature(model, problem.compact, free, Plan.of(schedule))
+    problem.require(model, ok)
+    return curvature
+
+
+@partial(jax.jit, static_argnums=2)
+def _slopes(model: Model, curvature: _Curvature, free: Free) -> dict[str, Array]:
+    """The change of each parameter along each axis, which is last."""
+    chart = Chart.around(model, free)
+    names = (*model.fields, "q", "eps") if isinstance(model, BinarySymmetricHMM) else model.fields
+
+    def parameters(x: Array) -> dict[str, Array]:
+        return {name: getattr(chart.model_at(x), name) for name in names}
+
+    along = lambda axis: jax.jvp(parameters, (chart.origin,), (axis,))[1]  # noqa: E731
+    return jax.vmap(along, 1, -1)(curvature.axes)
+
+
+def standard_errors(
+    model: Model,
+    obs: Any,
+    *,
+    labels: Any = None,
+    lengths: Any = None,
+    fixed: Names = (),
+    schedule: Schedule = "auto",
+) -> dict[str, Array]:
+    """The standard error of each parameter of a fitted model, by name and in its shape.
+
+    They come from the Hessian of log p(obs, labels) in constraint-free coordinates, by the delta
+    method, at one pass over the data for each parameter. What is fixed, or a probability of 0, has
+    an error of 0; what the data do not determine has inf.
+
+    >>> import bshmm_jax as bs
+    >>> obs = [0] * 75 + [1] * 25
+    >>> errors = bs.standard_errors(bs.BinarySymmetricHMM(0.1, 0.25), obs, labels=[0] * 100, fixed="q")
+    >>> round(float(errors["eps"]), 4)  # √(0.25 * 0.75 / 100)
+    0.0433
+    """
+    model = single(model, "standard_errors")
+    free = free_fields(model, fixed)
+    curvature = _measured(model, obs, labels, lengths, free, schedule)
+    errors = jax.tree.map(partial(_error, curvature), _slopes(model, curvature, free))
+    if not is_traced(errors):
+        if unknown := [name for name, error in errors.items() if jnp.isinf(error).any()]:
+            warn(
+                f"the likelihood has no peak here in {', '.join(unknown)}: the model is not "
+                "fitted to these data, or not identifiable from them"
+            )
+    return errors
+
+
+_error = jax.jit(_Curvature.error)
+
+
+def regime_probability(
+    model: BinarySymmetricHMM,
+    obs: Any,
+    regime: ArrayLike | None = None,
+    *,
+    labels: Any = None,
+    lengths: Any = None,
+    fixed: Names = (),
+    schedule: Schedule = "auto",
+) -> Float[Array, "..."]:
+    """How sure the data are that m - 1 < 2J/h ≤ m, for a fitted binary symmetric model.
+
+    The MAP paths depend on that regime m and on nothing else. (J, h) is taken to be normal about
+    the fit, with the covariance behind `standard_errors`; if they are undetermined, the result is 0.
+
+    Args:
+        regime: m, or an array of them; by default the model's own.
+
+    >>> import jax, bshmm_jax as bs
+    >>> _, obs = bs.sample(jax.random.key(0), bs.BinarySymmetricHMM(0.05, 0.08), 50_000)
+    >>> model = bs.fit_em(bs.BinarySymmetricHMM(0.1, 0.1), obs).model
+    >>> bs.regime_probability(model, obs, [2, 3, 4]).round(2).tolist()
+    [0.0, 1.0, 0.0]
+    """
+    if not isinstance(model, BinarySymmetricHMM) or model.J.ndim:
+        raise ValueError("only a BinarySymmetricHMM with one q and one eps has a regime")
+    m = parameter(model.regime if regime is None else regime, "regime")
+    require(m, "regime", lambda m: (m >= 1) & (m % 1 == 0), "regimes are whole numbers from 1")
+    free = free_fields(model, fixed)
+    curvature = _measured(model, obs, labels, lengths, free, schedule)
+    return _regime_probability(model, curvature, jnp.asarray(m, model.dtype), free)
+
+
+@partial(jax.jit, static_argnums=3)
+def _regime_probability(model: Any, curvature: _Curvature, m: Array, free: Free) -> Array:
+    slopes = _slopes(model, curvature, free)
+
+    def at_most(m: Float[Array, ""]) -> Float[Array, ""]:
+        # 2|J| <= m|h| is linear in the couplings, so it needs no delta method.
+        along = m * jnp.sign(model.h) * slopes["h"] - 2 * jnp.sign(model.J) * slopes["J"]
+        z = (m * jnp.abs(model.h) - 2 * jnp.abs(model.J)) / curvature.error(along)
+        return jnp.where(m == 0, 0, ndtr(z))
+
+    chance = jnp.maximum(jnp.vectorize(at_most)(m) - jnp.vectorize(at_most)(m - 1), 0)
+    undetermined = jnp.isinf(curvature.error(slopes["J"]) + curvature.error(slopes["h"]))
+    at_an_edge = jnp.isinf(model.J) | jnp.isinf(model.h)
+    return jnp.where(undetermined, 0, jnp.where(at_an_edge, m == model.regime, chance))
