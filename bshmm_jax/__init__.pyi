@@ -9,8 +9,10 @@ from .active.excerpts import Excerpt as Excerpt
 from .active.excerpts import best_excerpt as best_excerpt
 from .active.excerpts import search_excerpt as search_excerpt
 from .active.features import feature_gain as feature_gain
+from .active.gains import overlap_gain as overlap_gain
 from .active.information import information_gain as information_gain
 from .active.information import vote_entropy as vote_entropy
+from .active.sitewise import marginal_gain as marginal_gain
 from .inference.decoding import Frustration as Frustration
 from .inference.decoding import frustration as frustration
 from .inference.decoding import log_map_count as log_map_count

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, Int8, PyTree
+from jaxtyping import Array, Float, Int, Int8, PyTree
 
 from bshmm_jax.chain.factors import Factor
 from bshmm_jax.chain.schedule import Recursion
-from bshmm_jax.chain.semirings import Weights
-from bshmm_jax.chain.states import pick
+from bshmm_jax.chain.semirings import Linear, Weights
+from bshmm_jax.chain.states import pick, state_numbers
 
 
 class Bond(NamedTuple):
@@ -95,6 +95,66 @@ class Pointers(Recursion):
 
     def compose(self, first: Int[Array, "K lanes"], second: Array) -> Int[Array, "K lanes"]:
         return self.apply(second, first)
+
+
+class Rewards(NamedTuple):
+    """The map V'(s, r) = Σₚ kernel(r, p) V(pointer(s), p) + offset(s, r)."""
+
+    pointer: Int[Array, "K lanes"]
+    kernel: Float[Array, "K K lanes"]
+    offset: Float[Array, "K K lanes"]
+
+
+def _expect(kernel: Float[Array, "K K lanes"], rows: Array) -> Float[Array, "K K lanes"]:
+    return through(Linear(rows), Linear(kernel[None]).swap_states()).value
+
+
+@dataclass(frozen=True)
+class ExpectedRewards(Recursion):
+    """What a path collects by following pointers from state s, if the true state is r.
+
+    Attributes:
+        rewards: the map at a site.
+    """
+
+    rewards: Callable[[PyTree], Rewards]
+
+    def element(self, site: PyTree) -> Rewards:
+        return self.rewards(site)
+
+    def identity(self, message: Float[Array, "K K lanes"]) -> Rewards:
+        rows, columns = (jnp.broadcast_to(state_numbers(message, a), message.shape) for a in (0, 1))
+        return Rewards(rows[:, 0], (rows == columns).astype(message.dtype), jnp.zeros_like(message))
+
+    def apply(self, element: Rewards, message: Array) -> Float[Array, "K K lanes"]:
+        followed = pick(message, element.pointer[:, None], 0)
+        return _expect(element.kernel, followed) + element.offset
+
+    def compose(self, first: Rewards, second: Rewards) -> Rewards:
+        kernel = through(Linear(second.kernel), Linear(first.kernel[None])).value
+        pointer = pick(first.pointer, second.pointer, 0)
+        return Rewards(pointer, kernel, self.apply(second, first.offset))
+
+
+class _Decay(NamedTuple):
+    factor: Float[Array, " lanes"]
+    floor: Float[Array, " lanes"]
+
+
+class Envelope(Recursion):
+    """e' = max(factor * e, floor), from sites that are such pairs: the largest echo of the past."""
+
+    def element(self, site: PyTree) -> _Decay:
+        return _Decay(*site)
+
+    def identity(self, message: Float[Array, " lanes"]) -> _Decay:
+        return _Decay(jnp.ones_like(message), jnp.zeros_like(message))
+
+    def apply(self, element: _Decay, message: Array) -> Float[Array, " lanes"]:
+        return jnp.maximum(element.factor * message, element.floor)
+
+    def compose(self, first: _Decay, second: _Decay) -> _Decay:
+        return _Decay(first.factor * second.factor, self.apply(second, first.floor))
 
 
 class _OwnMap(Recursion):

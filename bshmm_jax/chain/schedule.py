@@ -125,7 +125,9 @@ class Layout:
     def choose(
         cls, plan: Plan, batch: int, length: int, states: int, lengths: Array | None = None
     ) -> "Layout":
-        return cls(batch, length, min(length, plan.block_steps(batch, length, states)), lengths)
+        # Two steps or more, since a packed array of one step stands for a constant.
+        steps = max(2, plan.block_steps(batch, length, states))
+        return cls(batch, length, min(length, steps), lengths)
 
     @property
     def blocks(self) -> int:
@@ -270,6 +272,26 @@ class Layout:
         message, emitted = self._walk(recursion.step, message, sites, span, reverse, emit)
         end = 0 if reverse else -1
         return jax.tree.map(lambda x: self.by_sequence(x)[..., end], message), emitted
+
+    def along_bonds(
+        self,
+        recursion: Recursion,
+        start: PyTree,
+        bonds: PyTree,
+        reverse: bool,
+        keep: Callable[[PyTree], PyTree] = lambda message: message,
+        totals: PyTree = None,
+    ) -> PyTree:
+        """The message at each site, from a recursion that steps over the bonds."""
+        return self.scan(
+            recursion,
+            start,
+            bonds,
+            span=self.bonds,
+            reverse=reverse,
+            emit=lambda before, after, site: keep(before if reverse else after),
+            totals=totals,
+        )[1]
 
     def totals(
         self, recursion: Recursion, start: PyTree, sites: PyTree, span: Span | None, reverse: bool

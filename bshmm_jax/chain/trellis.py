@@ -90,22 +90,16 @@ class Trellis:
     def backward(self) -> Weights:
         """(steps, K, lanes): the weight of the data after each site, given its state."""
         ones = self.semiring.of(Factor.of_log(jnp.zeros_like(self._start.log())))
-        return self.layout.scan(
-            Products(backward=True),
-            ones,
-            self.bonds,
-            span=self.layout.bonds,
-            reverse=True,
-            emit=lambda before, after, site: before,
-            totals=self._totals and self._totals.swap_states(),
-        )[1]
+        totals = self._totals and self._totals.swap_states()
+        return self.layout.along_bonds(
+            Products(backward=True), ones, self.bonds, True, totals=totals
+        )
 
     @property
     def transition_out(self) -> Weights:
         """The transition out of each site; arbitrary at a sequence's last."""
         transition = self.bonds.transition
-        constant = len(transition.log()) == 1 and transition.log().shape[-1] == 1
-        return transition if constant else self.layout.following(transition)
+        return transition if len(transition.log()) == 1 else self.layout.following(transition)
 
     @property
     def possible(self) -> Bool[Array, " batch"]:
@@ -122,10 +116,16 @@ class Trellis:
     def marginals(self) -> Float[Array, "steps K lanes"]:
         return (self.forward * self.backward).shares(-2)
 
-    @property
+    @cached_property
     def pairs(self) -> "Pairs":
         ahead = self.bonds.evidence * self.backward
         return Pairs(self.layout.previous(self.forward), self.bonds.transition, ahead)
+
+    def side(self, reverse: bool) -> "Side":
+        """Each bond as a pass meets it, from the first site on or from the last site back."""
+        if reverse:
+            return Side(self.pairs.ahead, self.bonds.transition)
+        return Side(self.layout.previous(self.forward), self.bonds.transition.swap_states())
 
     def sensitivities(self, chain: Chain) -> tuple[Array, Array]:
         """The derivative of `log_total` in each mantissa of `chain`, with a row for each sequence.
@@ -155,6 +155,22 @@ class Trellis:
 def _finite(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """A derivative too large for its type must not turn the others into NaN."""
     return jnp.minimum(x, jnp.finfo(x.dtype).max)
+
+
+class Side(NamedTuple):
+    """A bond, with the weight of all that lies beyond one of its ends.
+
+    Attributes:
+        beyond: (..., K, lanes), by the state at that end.
+        transition: (..., K, K, lanes), by the state at the near end, then at that end.
+    """
+
+    beyond: Weights
+    transition: Weights
+
+    def weights(self) -> Weights:
+        """A row for each state at the near end."""
+        return self.transition * self.beyond[..., None, :, :]
 
 
 class Pairs(NamedTuple):

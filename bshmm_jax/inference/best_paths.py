@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from bshmm_jax.chain.recursions import Bond, Latest, Pointers, Products
 from bshmm_jax.chain.schedule import Layout
 from bshmm_jax.chain.semirings import Log, Max, Weights
 from bshmm_jax.chain.states import draw, fold, lowest, pick, state_numbers
-from bshmm_jax.chain.trellis import Chain, Trellis
+from bshmm_jax.chain.trellis import Chain, Side, Trellis
 from bshmm_jax.inference.chains import assemble, chain_of
 from bshmm_jax.inference.data import Data
 from bshmm_jax.models import couplings
@@ -96,13 +95,6 @@ def trace_back(
     return layout.scan(Pointers(states, step), start, sites, reverse=True)[1][:, 0]
 
 
-class _Ties(NamedTuple):
-    """What decides which bonds into a site lie on best paths."""
-
-    behind: Float[Array, "K lanes"]
-    transition: Float[Array, "K K #lanes"]
-
-
 @dataclass(frozen=True)
 class BestPaths:
     """The max-product trellis, and how close two scores must be to tie."""
@@ -120,22 +112,18 @@ class BestPaths:
         """The MAP path whose ties go, from the last site back, to `hint` or the lowest state."""
         return trace_back(self.trellis, lambda w, h: toward(tied(w.log(), self.tolerance), h), hint)
 
-    def _tied_bonds(self, site: _Ties) -> Bool[Array, "K K lanes"]:
-        scores = site.behind[None] + site.transition.swapaxes(0, 1)
-        return tied(scores, self.tolerance).swapaxes(0, 1)
+    def log_counts(self, reverse: bool = False) -> Float[Array, "steps K lanes"]:
+        """The log of the number of best ways to reach each state, up to a constant a site."""
 
-    @cached_property
-    def log_counts(self) -> Float[Array, "steps K lanes"]:
-        """The number of best paths into each state, as a logarithm, up to a constant a site."""
-        trellis, layout = self.trellis, self.trellis.layout
-        start = jnp.zeros_like(trellis.end.log())
+        def bond(side: Side) -> Bond:
+            best = tied(side.weights().log(), self.tolerance)
+            steps = Log(jnp.where(best, 0, -jnp.inf).astype(start.dtype))
+            return Bond(steps.swap_states(), Log(jnp.zeros((1, 1), start.dtype)))
 
-        def bond(site: _Ties) -> Bond:
-            steps = jnp.where(self._tied_bonds(site), 0, -jnp.inf).astype(start.dtype)
-            return Bond(Log(steps), Log(jnp.zeros_like(site.behind)))
-
-        sites = _Ties(layout.previous(trellis.forward.log()), trellis.bonds.transition.log())
-        return layout.scan(Products(bond=bond), Log(start), sites, span=layout.bonds)[1].log()
+        start, sides = jnp.zeros_like(self.trellis.end.log()), self.trellis.side(reverse)
+        return self.trellis.layout.along_bonds(
+            Products(bond=bond), Log(start), sides, reverse
+        ).log()
 
     def _odds(self, scores: Array, log_counts: Array) -> Log:
         return Log(jnp.where(tied(scores, self.tolerance), log_counts, -jnp.inf))
@@ -149,7 +137,7 @@ class BestPaths:
                 self._odds(weights.log(), log_counts[None]).shares(-2), bits[None, None], -2
             )
 
-        return trace_back(self.trellis, choose, (self.log_counts, bits))
+        return trace_back(self.trellis, choose, (self.log_counts(), bits))
 
     def log_count(self) -> Float[Array, " batch"]:
         """Minus the log-probability that `drawn` gives one MAP path. Untied sites add exactly 0."""
@@ -157,7 +145,8 @@ class BestPaths:
         path = self.nearest(None)[:, None]
         onward = pick(trellis.transition_out.log(), layout.following(path)[:, None], -2)[:, :, 0]
         scores = trellis.forward.log() + jnp.where(layout.ends[:, None], 0, onward)
-        odds = self._odds(scores, self.log_counts - pick(self.log_counts, path, -2))
+        log_counts = self.log_counts()
+        odds = self._odds(scores, log_counts - pick(log_counts, path, -2))
         return layout.sum(odds.sum(-2).log(), layout.sites)[:, 0]
 
 
@@ -181,9 +170,13 @@ def default_hint(model: Model, data: Data, trellis: Trellis) -> Int[Array, "step
     return (layout.scan(Latest(), first, seen)[1] > 0).astype(jnp.int8)
 
 
-def preferring(path: Int[Array, "steps lanes"], hint: Array | None) -> Int[Array, "steps lanes"]:
-    """`path`, with `hint` where it has gaps."""
-    return path if hint is None else jnp.where(path == MISSING, hint, path)
+def preferred_path(model: Model, data: Data, best: BestPaths) -> Int[Array, "steps lanes"]:
+    """The MAP path whose ties go to `data.path`, and by the default rule where that has none."""
+    hint = default_hint(model, data, best.trellis)
+    if data.path is not None:
+        prefer = best.trellis.layout.pack(data.path)
+        hint = prefer if hint is None else jnp.where(prefer == MISSING, hint, prefer)
+    return best.nearest(hint)
 
 
 def losses(trellis: Trellis, tolerance: float) -> Float[Array, "steps K lanes"]:

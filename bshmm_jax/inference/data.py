@@ -79,8 +79,8 @@ def given(
         raise ValueError(f"obs is empty (shape {obs.shape}); a sequence needs at least one site")
     if model.fixed_length not in (None, shape[-1]):
         raise ValueError(
-            f"obs has {shape[-1]} sites, but the model's parameters vary along a chain of "
-            f"{model.fixed_length}; for shorter sequences, pad them and pass lengths="
+            f"obs has {shape[-1]} sites, but the model has {(model.fixed_length or 1) - 1} transitions "
+            f"where {shape[-1] - 1} are needed; for shorter sequences, pad them and pass lengths="
         )
     labels, path = per_site(labels, "labels", shape), per_site(path, path_name, shape)
     return Data(obs, labels, checked_lengths(lengths, shape), path)

@@ -30,10 +30,7 @@ def decode_any(model: Model, data: Data, plan: Plan) -> Outcome:
     if data.seeds is not None:
         path = best.drawn(layout.pack(philox.bits(data.seeds, layout.length)))
     else:
-        hint = best_paths.default_hint(model, data, best.trellis)
-        if data.path is not None:
-            hint = best_paths.preferring(layout.pack(data.path), hint)
-        path = best.nearest(hint)
+        path = best_paths.preferred_path(model, data, best)
     return layout.unpack(path, MISSING), best.trellis.possible
 
 

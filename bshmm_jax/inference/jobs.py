@@ -32,7 +32,7 @@ class Job:
     Attributes:
         kernel: `(model, data, plan, **options)` to its result and which sequences it succeeded on.
             It is a kernel in the sense of `chain.batching`; the options are compile-time constants.
-            A job may take a tuple of models, of which the first says what data are valid.
+            For a model it may take a tuple: a model, then others or numbers that the batch shares.
         blank: the result of a sequence that failed, as a prefix of the result. By default it is
             NaN, MISSING or False.
         differentiable: whether derivatives flow through the kernel. If not, they are zero.
@@ -64,9 +64,12 @@ class Job:
         **options: Any,
     ) -> PyTree:
         """Runs the job on users' arguments. A committee's results have its members first."""
-        models = model if isinstance(model, tuple) else (model,)
+        parts = model if isinstance(model, tuple) else (model,)
+        models = (parts[0], *(part for part in parts[1:] if isinstance(part, Model)))
         like = outline(models[0])
         data = given(like, obs, labels, lengths, path, self.path_name)
+        for other in models[1:]:
+            given(other, data.obs, None, None)
         compact = narrowed(like, data)._replace(extra=extra)
         result, ok = _execute(self, Plan.of(schedule), tuple(options.items()), model, compact, key)
         if not is_traced(ok) and not np.all(ok := np.asarray(ok)):

@@ -27,12 +27,9 @@ def require(value: Parameter, name: str, holds: Callable[[np.ndarray], Any], rul
 
 
 def check_probabilities(value: Parameter, name: str) -> None:
-    require(
-        value,
-        name,
-        lambda p: (p >= 0) & (p <= 1 + _SUM_TOLERANCE),
-        "a probability lies between 0 and 1",
-    )
+    rule = "a probability lies between 0 and 1"
+    require(value, name, lambda p: p >= 0, rule)
+    require(value, name, lambda p: p <= 1 + _SUM_TOLERANCE, rule)
 
 
 def check_distributions(value: Parameter, name: str) -> None:

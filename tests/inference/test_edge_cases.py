@@ -75,6 +75,14 @@ MESSAGES = {
     "plus_minus_coding": r"obs\[0\] is -1.*0 to 1.*bs.from_spins.*bs.MISSING",
     "symbol_too_large": r"obs\[3\] is 2.*0 to 1",
     "empty": "obs is empty",
+    "nan_likelihood": r"obs\[1, 0\] is nan",
+    "transition_transposed": r"transition\[0\] sums to 1.1.*transpose",
+    "emission_row_sum": r"emission\[0\] sums to 1.1",
+    "initial_sum": "initial sums to 2",
+    "negative_transition": r"transition\[0, 1\] is -0.1",
+    "time_varying_too_short": "6 sites.*2 transition.*5 are needed",
+    "label_out_of_range": r"labels\[1\] is 2.*0 to 1",
+    "labels_wrong_length": r"labels has shape \(2,\).*\(6,\)",
 }
 
 

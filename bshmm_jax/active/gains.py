@@ -1,0 +1,132 @@
+"""The exact gain of a label at every site, for the MAP decoder, in linear time.
+
+A label r at site t sends the MAP path along the best ways out of state r, to the left and to the
+right. On each side, V(s, r) is the expected number of sites that the best way out of s gets right,
+given that the true state at t is r. It is kept relative to the current path, so it stays small and
+float32 stays accurate. The gain is 2 Σᵣ P(r) (V_left(r, r) + V_right(r, r)).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from bshmm_jax.chain.recursions import ExpectedRewards, Rewards
+from bshmm_jax.chain.schedule import Plan, Schedule
+from bshmm_jax.chain.states import fold, pick
+from bshmm_jax.chain.trellis import Side, Trellis
+from bshmm_jax.inference.best_paths import BestPaths, preferred_path, tied, toward
+from bshmm_jax.inference.chains import layout_of, on_posterior
+from bshmm_jax.inference.data import Data
+from bshmm_jax.inference.jobs import Outcome, job, single
+from bshmm_jax.models.base import Model
+
+NOT_MAP = (
+    "path is not a MAP path of this model, obs and labels; leave it out, or decode again with "
+    "bs.viterbi(model, obs, labels=labels, prefer=path)"
+)
+
+
+def _one_side(
+    best: BestPaths, posterior: Trellis, path: Int[Array, "steps lanes"], reverse: bool
+) -> Float[Array, "steps K lanes"]:
+    """V(r, r) at each site, for the sites before it or, in reverse, after it."""
+
+    def rewards(bond: tuple[Side, Side, Array]) -> Rewards:
+        ways, beliefs, current = bond
+        pointer = toward(tied(ways.weights().log(), best.tolerance), current)[:, 0]
+        kernel = beliefs.weights().shares(-2)
+        by_state = kernel.swapaxes(0, 1)
+        offset = pick(by_state, pointer[:, None], 0) - pick(by_state, current[None, None], 0)
+        return Rewards(pointer, kernel, offset)
+
+    layout, end = posterior.layout, posterior.end.log()
+    bonds = best.trellis.side(reverse), posterior.side(reverse)
+    return layout.along_bonds(
+        ExpectedRewards(rewards),
+        jnp.zeros((len(end), *end.shape), end.dtype),
+        (*bonds, path if reverse else layout.previous(path)),
+        reverse,
+        keep=lambda values: jnp.stack([values[r, r] for r in range(len(values))]),
+    )
+
+
+def packed_gain(
+    best: BestPaths, posterior: Trellis, path: Int[Array, "steps lanes"]
+) -> Float[Array, "steps lanes"]:
+    values = _one_side(best, posterior, path, False) + _one_side(best, posterior, path, True)
+    return 2 * fold(jnp.add, posterior.marginals * values, -2)[:, 0]
+
+
+def on_map_path(
+    use: Callable[[BestPaths, Trellis, Int[Array, "steps lanes"]], PyTree],
+    model: Model,
+    truth: Model,
+    data: Data,
+    plan: Plan,
+) -> tuple[PyTree, Bool[Array, " batch"]]:
+    """What `use` makes of the model's best paths, the true posterior and the current MAP path."""
+    layout = layout_of(model, data, plan)
+    model, fixed = jax.lax.stop_gradient((model, data))
+    best = BestPaths.of(model, fixed, layout)
+    path = preferred_path(model, fixed, best)
+    result, possible = on_posterior(lambda posterior: use(best, posterior, path), truth, data, plan)
+    if data.path is not None:
+        possible &= (
+            layout.sum((path != layout.pack(data.path)).astype(jnp.int32), layout.sites) == 0
+        )
+    return result, possible & best.trellis.possible
+
+
+@job(differentiable=True, refusal=NOT_MAP)
+def _overlap_gain(models: tuple[Model, ...], data: Data, plan: Plan) -> Outcome:
+    def gain(best: BestPaths, posterior: Trellis, path: Array) -> Float[Array, "batch N"]:
+        return posterior.layout.unpack(packed_gain(best, posterior, path))
+
+    return on_map_path(gain, models[0], models[-1], data, plan)
+
+
+def _require_comparable(model: Model, truth: Model) -> None:
+    truth.check_unbatched()
+    for name in "num_states", "num_symbols", "site_shape":
+        if getattr(model, name) != getattr(truth, name):
+            raise ValueError(
+                f"truth must have the model's states and observations, but its {name} is "
+                f"{getattr(truth, name)} and the model's is {getattr(model, name)}"
+            )
+
+
+def overlap_gain(
+    model: Model,
+    obs: Any,
+    path: Any = None,
+    *,
+    truth: Model | None = None,
+    labels: Any = None,
+    lengths: Any = None,
+    schedule: Schedule = "auto",
+) -> Float[Array, "*batch N"]:
+    """What a label at each site is expected to add to the MAP path's overlap at the other sites.
+
+    This is eq 5 of Allahverdyan & Galstyan, exactly, in O(N K³). A gain of 2 is one error fewer,
+    and a poor query's can be negative. After the label, ties resolve outward from it, toward `path`
+    and else to the lowest state. The shared arguments are those of `smooth`.
+
+    Args:
+        path: the current MAP path; by default `viterbi`'s.
+        truth: the model that made the data, if that is not `model`, which still decodes them.
+
+    >>> import bshmm_jax as bs
+    >>> model = bs.BinarySymmetricHMM.from_ising(J=1.5, h=2.0)
+    >>> gain = bs.overlap_gain(model, [0, 1, 0, 1], labels=[0, None, None, 1])
+    >>> [round(g, 4) for g in gain.tolist()]  # eqs 34 and 30
+    [0.0, 0.803, 0.9116, 0.0]
+    """
+    models = (single(model, "overlap_gain"),)
+    if truth is not None:
+        _require_comparable(model, single(truth, "truth"))
+    return _overlap_gain(
+        models if truth is None else (model, truth), obs, labels, lengths, schedule, path=path
+    )
