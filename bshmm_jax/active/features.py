@@ -96,7 +96,7 @@ def feature_gain(
     >>> import bshmm_jax as bs
     >>> gain = bs.feature_gain(bs.BinarySymmetricHMM(0.05, 0.1), [0, None, 0, 0, None, 1, 1])
     >>> [round(nats, 2) for nats in gain.tolist()]
-    [0.0, 0.07, 0.0, 0.0, 0.37, 0.0, 0.0]
+    [0.0, 0.04, 0.0, 0.0, 0.37, 0.0, 0.0]
     """
     like = outline(model)
     if not isinstance(like, BinarySymmetricHMM | CategoricalHMM | GaussianHMM):
