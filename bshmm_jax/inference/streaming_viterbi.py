@@ -143,7 +143,7 @@ class StreamingViterbi(Stream):
 
         After an error, nothing of the chunk has been taken.
         """
-        return self.decode(self._read(obs, labels))
+        return self._decode(self._read(obs, labels))
 
     def finish(self) -> Int[np.ndarray, " n"]:
         """Ends the stream, and returns the rest of the path."""
@@ -152,7 +152,7 @@ class StreamingViterbi(Stream):
             return self._no_tables[:, 0]
         return self._survivors(held.expanded(), self._ends())[1][:, self._leader()].copy()
 
-    def decode(self, evidence: Rows) -> Int[np.ndarray, " n"]:
+    def _decode(self, evidence: Rows) -> Int[np.ndarray, " n"]:
         source, window, tables = self._source, self._window, [self._no_tables]
         for rows in source.pieces(evidence, 1):
             held, window = window.size, window.joined(rows)

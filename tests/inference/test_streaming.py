@@ -73,7 +73,7 @@ def test_decoder_gives_a_map_path(states, schedule):
 
 
 def test_chunks_longer_than_any_compiled_size():
-    rng, model, obs, labels = next(problems(2, 1, 16400))
+    _, model, obs, labels = next(problems(2, 1, 16400))
     terms = oracles.log_terms(model, obs, labels)
     _, filtered, log_likelihood = oracles.forward_backward(terms)
     stream = bs.StreamingFilter(model)
