@@ -12,7 +12,7 @@ from bshmm_jax.files import label_form
 from bshmm_jax.files._answers import AnswerFile
 from bshmm_jax.files._labels import DONT_KNOW
 from bshmm_jax.files._problem import Picks
-from bshmm_jax.files._words import Lookup, listed
+from bshmm_jax.files._words import Lookup, listed, printable
 
 _CONTEXT_ROWS = 4
 _CELL_WIDTH = 24
@@ -61,7 +61,7 @@ class Interview:
         (position,) = pick.positions
         names = self._problem.named.states
         print(f"\n{self._context(position)}")
-        choices = _printable("/".join(names))
+        choices = printable("/".join(names))
         while True:
             try:
                 typed = input(f"Row {self._problem.table.cells.index[position]} [{choices}]: ")
@@ -135,19 +135,12 @@ class Interview:
                 shown[place] = True
         kept = [column for column, show in zip(columns, shown, strict=True) if show]
         lines = ["".join(parts).rstrip() for parts in zip(first, *kept, last, strict=True)]
-        return "\n".join(
-            [*lines, *textwrap.wrap(_printable("  ".join(others)), width, max_lines=5)]
-        )
-
-
-def _printable(text: str) -> str:
-    """A cell's control characters must not drive the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+        return "\n".join([*lines, *textwrap.wrap(printable("  ".join(others)), width, max_lines=5)])
 
 
 def _column(title: str, cells: list[str]) -> list[str]:
     texts = [
-        _printable(text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "...")
+        printable(text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "...")
         for text in (title, *cells)
     ]
     return [text.ljust(max(map(len, texts)) + 2) for text in texts]

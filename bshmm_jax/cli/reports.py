@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 import bshmm_jax as bs
-from bshmm_jax.files import Table, write_table
+from bshmm_jax.files import NamedModel, Table, write_table
+from bshmm_jax.files._fitting import Fitted
 from bshmm_jax.files._problem import Problem
 from bshmm_jax.files._replay import Point
+from bshmm_jax.files._words import printable
 from bshmm_jax.files._write import free_name
 
 # Below this factor between the real and the expected error, chance alone may explain the gap.
@@ -20,6 +22,39 @@ def write(frame: pd.DataFrame, out: Path | None, like: Table) -> None:
     write_table(frame, out, like=like)
     if out:
         print(f"wrote {out}", file=sys.stderr)
+
+
+def _parameter_titles(named: NamedModel) -> dict[str, list[str | None]]:
+    """What each entry of each parameter means, in flat order; None for an alphabet's padding."""
+    states, width = named.states, named.model.num_symbols or 0
+    if isinstance(named.model, bs.BinarySymmetricHMM):
+        return {"q": ["q = P(the state flips)"], "eps": ["eps = P(the symbol is wrong)"]}
+    titles: dict[str, list[str | None]] = {
+        "transition": [f"P(next state {b} | state {a})" for a in states for b in states]
+    }
+    if named.symbols is None:
+        for name in ("mean", "std"):
+            titles[name] = [f"{name}({c} | state {a})" for a in states for c in named.columns]
+        return titles
+    titles["emission"] = [
+        f"P({column} = {words[m]} | state {a})" if m < len(words) else None
+        for a in states
+        for column, words in zip(named.columns, named.symbols, strict=True)
+        for m in range(width)
+    ]
+    return titles
+
+
+def print_parameters(fitted: Fitted) -> None:
+    rows = [("parameter", "estimate", "standard error")]
+    for name, titles in _parameter_titles(fitted.named).items():
+        values = np.ravel(getattr(fitted.named.model, name))
+        for title, value, error in zip(titles, values, fitted.errors[name].ravel(), strict=True):
+            if title:
+                rows.append((printable(title), f"{value:.5g}", f"{error:.2g}"))
+    first, second, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for title, value, error in rows:
+        print(f"{title:{first}}  {value:{second}}  {error}")
 
 
 def decoded_table(problem: Problem) -> tuple[pd.DataFrame, float]:

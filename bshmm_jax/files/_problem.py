@@ -145,5 +145,5 @@ class Problem:
                 what = f"the label {quoted(self.named.states[self.labels[position]])}"
             raise ValueError(
                 f"{self.table.path}, row {self.table.cells.index[position]}: the model gives "
-                f"{what} here probability zero; correct it, or fit the model to these data and labels"
+                f"{what} here probability zero; correct it, or fit the model again"
             ) from error

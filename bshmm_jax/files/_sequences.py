@@ -81,6 +81,20 @@ class Sequences:
             batches.append(self._batch(self._starts[members], self.lengths[members]))
         return batches
 
+    def one_batch(self) -> Batch:
+        """All rows in one batch, as learning takes them.
+
+        Where padding would multiply the rows many times over, long sequences are cut into pieces
+        of at least three times the mean length.
+        """
+        rows, width = len(self._ids), int(self.lengths.max())
+        if width * len(self) > 4 * rows + _FREE_PADDING:
+            width = (3 * rows + _FREE_PADDING) // len(self)
+        owner = np.repeat(np.arange(len(self)), -(-self.lengths // width))
+        offset = (np.arange(len(owner)) - np.searchsorted(owner, owner)).astype(np.int32) * width
+        lengths = np.minimum(self.lengths[owner] - offset, width)
+        return self._batch(self._starts[owner] + offset, lengths)
+
     def _batch(self, starts: np.ndarray, lengths: np.ndarray) -> Batch:
         sites = np.arange(lengths.max(), dtype=np.int32)[None, :]
         rows = self._order.take(starts[:, None] + sites, mode="clip")

@@ -82,6 +82,11 @@ class Lookup:
         return self._exact.get(key, self._loose.get(key.casefold()))
 
 
+def printable(text: str) -> str:
+    """A cell's control characters must not drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def quoted(text: str) -> str:
     """A cell for a one-line message: shortened, with control characters spelt out."""
     return repr(text if len(text) <= 40 else text[:37] + "...")
