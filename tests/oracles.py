@@ -114,7 +114,9 @@ def forward_backward(terms):
 
 def distributions(rng, shape, zeros=0.0, coarse=False):
     """Random rows that sum to 1. Coarse ones take few values, so that paths tie."""
-    weights = 2.0 ** rng.integers(0, 3, shape) if coarse else rng.gamma(1.0, size=shape) + 0.01
+    weights = rng.gamma(1.0, size=shape) + 0.01
+    if coarse:
+        weights = rng.permuted(np.broadcast_to(1.0 + (np.arange(shape[-1]) == 0), shape), axis=-1)
     spared = np.arange(shape[-1]) == rng.integers(shape[-1], size=(*shape[:-1], 1))
     weights = np.where((rng.random(shape) < zeros) & ~spared, 0, weights)
     return weights / weights.sum(-1, keepdims=True)

@@ -6,12 +6,11 @@ given that the true state at t is r. It is kept relative to the current path, so
 float32 stays accurate. The gain is 2 Σᵣ P(r) (V_left(r, r) + V_right(r, r)).
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax.chain.recursions import ExpectedRewards, Rewards
 from bshmm_jax.chain.schedule import Plan, Schedule
@@ -29,63 +28,60 @@ NOT_MAP = (
 )
 
 
-def _one_side(
-    best: BestPaths, posterior: Trellis, path: Int[Array, "steps lanes"], reverse: bool
-) -> Float[Array, "steps K lanes"]:
+class Decoded(NamedTuple):
+    """The current MAP path, and the best ways out of every state, to the left and to the right."""
+
+    path: Int[Array, "steps lanes"]
+    sides: tuple[Side, Side]
+    best: BestPaths
+    ok: Bool[Array, " batch"]
+
+
+def decoded(model: Model, data: Data, plan: Plan) -> Decoded:
+    """`ok` is false for impossible data, and where `data.path` is given but is no MAP path."""
+    model, data = jax.lax.stop_gradient((model, data))
+    layout = layout_of(model, data, plan)
+    best = BestPaths.of(model, data, layout)
+    path, ok = preferred_path(model, data, best), best.trellis.possible
+    if data.path is not None:
+        ok &= layout.sum((path != layout.pack(data.path)).astype(jnp.int32), layout.sites) == 0
+    return Decoded(path, (best.trellis.side(False), best.trellis.side(True)), best, ok)
+
+
+def _one_side(current: Decoded, posterior: Trellis, reverse: bool) -> Float[Array, "steps K lanes"]:
     """V(r, r) at each site, for the sites before it or, in reverse, after it."""
 
     def rewards(bond: tuple[Side, Side, Array]) -> Rewards:
-        ways, beliefs, current = bond
-        pointer = toward(tied(ways.weights().log(), best.tolerance), current)[:, 0]
+        ways, beliefs, state = bond
+        pointer = toward(tied(ways.weights().log(), current.best.tolerance), state)[:, 0]
         kernel = beliefs.weights().shares(-2)
         by_state = kernel.swapaxes(0, 1)
-        offset = pick(by_state, pointer[:, None], 0) - pick(by_state, current[None, None], 0)
+        offset = pick(by_state, pointer[:, None], 0) - pick(by_state, state[None, None], 0)
         return Rewards(pointer, kernel, offset)
 
     layout, end = posterior.layout, posterior.end.log()
-    bonds = best.trellis.side(reverse), posterior.side(reverse)
+    far_state = current.path if reverse else layout.previous(current.path)
     return layout.along_bonds(
         ExpectedRewards(rewards),
         jnp.zeros((len(end), *end.shape), end.dtype),
-        (*bonds, path if reverse else layout.previous(path)),
+        (current.sides[reverse], posterior.side(reverse), far_state),
         reverse,
         keep=lambda values: jnp.stack([values[r, r] for r in range(len(values))]),
     )
 
 
-def packed_gain(
-    best: BestPaths, posterior: Trellis, path: Int[Array, "steps lanes"]
-) -> Float[Array, "steps lanes"]:
-    values = _one_side(best, posterior, path, False) + _one_side(best, posterior, path, True)
+def packed_gain(current: Decoded, posterior: Trellis) -> Float[Array, "steps lanes"]:
+    values = _one_side(current, posterior, False) + _one_side(current, posterior, True)
     return 2 * fold(jnp.add, posterior.marginals * values, -2)[:, 0]
-
-
-def on_map_path(
-    use: Callable[[BestPaths, Trellis, Int[Array, "steps lanes"]], PyTree],
-    model: Model,
-    truth: Model,
-    data: Data,
-    plan: Plan,
-) -> tuple[PyTree, Bool[Array, " batch"]]:
-    """What `use` makes of the model's best paths, the true posterior and the current MAP path."""
-    layout = layout_of(model, data, plan)
-    model, fixed = jax.lax.stop_gradient((model, data))
-    best = BestPaths.of(model, fixed, layout)
-    path = preferred_path(model, fixed, best)
-    result, possible = on_posterior(lambda posterior: use(best, posterior, path), truth, data, plan)
-    if data.path is not None:
-        possible &= (
-            layout.sum((path != layout.pack(data.path)).astype(jnp.int32), layout.sites) == 0
-        )
-    return result, possible & best.trellis.possible
 
 
 @job(differentiable=True, refusal=NOT_MAP)
 def _overlap_gain(models: tuple[Model, ...], data: Data, plan: Plan) -> Outcome:
-    def gain(best: BestPaths, posterior: Trellis, path: Array) -> Float[Array, "batch N"]:
-        return posterior.layout.unpack(packed_gain(best, posterior, path))
-
-    return on_map_path(gain, models[0], models[-1], data, plan)
+    current = decoded(models[0], data, plan)
+    gain, possible = on_posterior(
+        lambda truth: truth.layout.unpack(packed_gain(current, truth)), models[-1], data, plan
+    )
+    return gain, possible & current.ok
 
 
 def _require_comparable(model: Model, truth: Model) -> None:

@@ -77,10 +77,10 @@ def given(
     shape = sites_shape(model, obs)
     if 0 in shape:
         raise ValueError(f"obs is empty (shape {obs.shape}); a sequence needs at least one site")
-    if model.fixed_length not in (None, shape[-1]):
+    if (fixed := model.fixed_length or shape[-1]) != shape[-1]:
         raise ValueError(
-            f"obs has {shape[-1]} sites, but the model has {(model.fixed_length or 1) - 1} transitions "
-            f"where {shape[-1] - 1} are needed; for shorter sequences, pad them and pass lengths="
+            f"obs has {shape[-1]} sites, but the model has {fixed - 1} transitions where "
+            f"{shape[-1] - 1} are needed; for shorter sequences, pad them and pass lengths="
         )
     labels, path = per_site(labels, "labels", shape), per_site(path, path_name, shape)
     return Data(obs, labels, checked_lengths(lengths, shape), path)
