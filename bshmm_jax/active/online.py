@@ -11,12 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import MISSING, as_array, as_codes, index_dtype
-from bshmm_jax.active.gains import on_map_path, packed_gain
+from bshmm_jax.active.gains import decoded, packed_gain
 from bshmm_jax.active.information import several, votes
 from bshmm_jax.chain.schedule import Plan, Schedule
+from bshmm_jax.chain.semirings import Log
 from bshmm_jax.chain.states import pick
-from bshmm_jax.chain.trellis import Trellis
-from bshmm_jax.inference.best_paths import BestPaths
 from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.streaming import lagged_marginals
@@ -86,19 +85,16 @@ class _Questions:
 @partial(jax.jit, static_argnums=1)
 def _errors_removed(stretch: Stretch, plan: Plan) -> tuple[Forward, Float[Array, "1 size"]]:
     """The forward pass, and the score of the strategy "gain", as far as the window can tell."""
-
-    def score(best: BestPaths, posterior: Trellis, path: Array) -> tuple[Forward, Array]:
-        wrong = 1 - pick(posterior.marginals, path[:, None], -2)[:, 0]
-        gain = packed_gain(best, posterior, path) + 2 * wrong
-        return Forward.of(posterior), posterior.layout.unpack(gain)
-
     evidence, transition = jnp.asarray(stretch.evidence), jnp.exp(stretch.transition)
     model = LogLikelihoodHMM.unchecked(
         initial=jnp.ones_like(evidence[:, 0]),
         transition=transition[:, 0] if transition.shape[1] == 1 else transition[:, 1:],
     )
-    data = Data(evidence, lengths=jnp.full(1, stretch.length))
-    return on_map_path(score, model, model, data, plan)[0]
+    current = decoded(model, Data(evidence, lengths=jnp.full(1, stretch.length)), plan)
+    posterior = stretch.trellis(Log, plan)
+    wrong = 1 - pick(posterior.marginals, current.path[:, None], -2)[:, 0]
+    gain = packed_gain(current, posterior) + 2 * wrong
+    return Forward.of(posterior), posterior.layout.unpack(gain)
 
 
 class _Progress(NamedTuple):
@@ -169,8 +165,8 @@ class OnlineSelector(StreamingViterbi):
             room = progress.decided + self._delay + 1 - progress.window.stop
             progress = progress._replace(window=progress.window.joined(rows[:, :room]))
             if rows.shape[1] >= room:
-                progress, decided = self._decide(progress, self._delay // 2 + 1)
-                released.append(decided)
+                progress, evidence = self._decide(progress, self._delay // 2 + 1)
+                released.append(evidence)
             else:
                 require_possible(self._scores(progress.window)[0].terms, progress.window.start)
             rows = rows[:, room:]
@@ -181,8 +177,8 @@ class OnlineSelector(StreamingViterbi):
         undecided = self.seen - self._progress.decided
         if not undecided:
             return super().finish()
-        progress, decided = self._decide(self._progress, undecided)
-        return np.concatenate([self._commit(progress, [decided]), super().finish()])
+        progress, evidence = self._decide(self._progress, undecided)
+        return np.concatenate([self._commit(progress, [evidence]), super().finish()])
 
     def _commit(self, progress: _Progress, released: list[Rows]) -> Int[np.ndarray, " n"]:
         path = self._decode(np.concatenate([self._source.empty.rows, *released], 1))
