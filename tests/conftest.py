@@ -1,8 +1,14 @@
+import os
 from pathlib import Path
 
 import jax
 import pytest
 
+# Nearly all of the suite's time is compilation, which these flags make three times as fast.
+# Set XLA_FLAGS, even to nothing, to test with the compiler as users have it.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
