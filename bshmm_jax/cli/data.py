@@ -71,7 +71,7 @@ def fit(
     sheet: Sheet = None,
     encoding: Encoding = "UTF-8",
 ) -> None:
-    """Learn a model from a table, and print its parameters with standard errors."""
+    """Learn a model from a table, with standard errors."""
     from bshmm_jax import files
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.files._fitting import fit_table
@@ -113,11 +113,11 @@ def decode(
     source.check_targets(out, plot)
     problem = source.problem(source.table())
     inputs.check_table_target(out, problem.table, len(problem.table))
-    frame, expected_errors = reports.decoded_table(problem)
-    _say(f"the model expects {expected_errors:,.1f} of {len(frame):,} rows to be wrong")
+    path, confidence = problem.decode()
+    _say(reports.expectation(confidence))
     if plot:
-        _say(reports.draw_chain(problem, plot))
-    reports.write(frame, out, problem.table)
+        _say(reports.draw_chain(problem, confidence, plot))
+    reports.write(reports.decoded_table(problem, path, confidence), out, problem.table)
 
 
 def suggest(
@@ -178,9 +178,10 @@ def label(
     sheet: Sheet = None,
     encoding: Encoding = "UTF-8",
 ) -> None:
-    """Label rows in the terminal, each chosen in the light of the answers so far.
+    """Label rows in the terminal, one at a time.
 
-    Every answer is saved at once, and the same command resumes.
+    Each row is chosen in the light of the answers so far. Every answer is saved at once, and the
+    same command resumes.
     """
     earlier = list(labels or [])
     if out is None and not earlier:
@@ -216,7 +217,10 @@ def evaluate(
     sheet: Sheet = None,
     encoding: Encoding = "UTF-8",
 ) -> None:
-    """Replay strategies where the truth is known, and compare the expected error with the real."""
+    """Replay strategies on a table whose truth is known.
+
+    The result is the real error, and the one that the model expects, against the number of labels.
+    """
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.files._replay import replay
 

@@ -64,8 +64,8 @@ class Source(NamedTuple):
         for file in label_files:
             excluded |= file.unknown()
         labels = known_states(table, label_files, named.states)
-        batches = table.sequences(self.sequence).batches()
-        return Problem(table, named, batches, obs, labels, excluded)
+        sequences = table.sequences(self.sequence)
+        return Problem(table, named, sequences, sequences.batches(), obs, labels, excluded)
 
     def _model(self, table: Table) -> NamedModel:
         if self.model_file and self.q is None and self.eps is None:

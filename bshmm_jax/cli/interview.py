@@ -28,7 +28,6 @@ class Interview:
         if self._file.has_content():
             source = source._replace(labels=[*source.labels, target])
         self._problem = source.problem(table)
-        self._sequences = table.sequences(source.sequence)
         self._observed = [table.column(name).name for name in source.obs]
         self._strategy, self._seed = strategy, seed
         # Each row dealt with in this run, and whether it was answered or skipped.
@@ -110,7 +109,7 @@ class Interview:
     def _context(self, position: int) -> str:
         """The rows around `position` in the columns that fit, then its cells in the others."""
         problem, width = self._problem, shutil.get_terminal_size().columns
-        rows = self._sequences.containing(position)
+        rows = problem.sequences.containing(position)
         at = int(np.searchsorted(rows, position))
         rows = rows[max(0, at - _CONTEXT_ROWS) : at + _CONTEXT_ROWS + 1]
         cells = problem.table.cells.iloc[rows]

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, Int8, Shaped
 import bshmm_jax as bs
 from bshmm_jax.files._labels import Labels
 from bshmm_jax.files._named import NamedModel
-from bshmm_jax.files._sequences import Batch
+from bshmm_jax.files._sequences import Batch, Sequences
 from bshmm_jax.files._table import Table
 from bshmm_jax.files._words import quoted
 
@@ -67,6 +67,7 @@ class Problem:
 
     table: Table
     named: NamedModel
+    sequences: Sequences
     batches: list[Batch]
     obs: Shaped[np.ndarray, "rows ..."]
     labels: Int8[np.ndarray, " rows"]
