@@ -14,6 +14,8 @@ from .active.information import information_gain as information_gain
 from .active.information import vote_entropy as vote_entropy
 from .active.online import OnlineSelector as OnlineSelector
 from .active.online import QueryByCommittee as QueryByCommittee
+from .active.selection import Selection as Selection
+from .active.selection import select as select
 from .active.sitewise import marginal_gain as marginal_gain
 from .inference.decoding import Frustration as Frustration
 from .inference.decoding import frustration as frustration

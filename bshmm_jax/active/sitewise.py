@@ -1,12 +1,12 @@
 """The gain of a label for the sitewise decoder, which takes each site's likelier state."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from bshmm_jax.active.neighbours import Window, walk_outward
 from bshmm_jax.chain.schedule import Plan, Schedule
 from bshmm_jax.chain.trellis import Trellis
 from bshmm_jax.inference.chains import on_posterior
@@ -15,13 +15,18 @@ from bshmm_jax.inference.jobs import Outcome, job, single
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.checks import parameter, require
 
-# Each chunk of sites looks only as far as its own covariances reach.
-_CPU_CHUNK = 2**10
-_ACCELERATOR_CHUNK = 2**20
+
+class _Spin(NamedTuple):
+    """A spin's moments, its regression on the next spin and on the one before, and the cutoff."""
+
+    mean: Float[Array, "..."]
+    variance: Float[Array, "..."]
+    on_next: Float[Array, "..."]
+    on_previous: Float[Array, "..."]
+    tol: Float[Array, "..."]
 
 
-def _moments(trellis: Trellis) -> Float[Array, "batch N 4"]:
-    """Each spin's mean and variance, and its regression on the next spin and on the one before."""
+def _moments(trellis: Trellis) -> list[Float[Array, "batch N"]]:
     layout, p = trellis.layout, trellis.marginals
 
     def slope(reverse: bool) -> Float[Array, "steps lanes"]:
@@ -29,47 +34,37 @@ def _moments(trellis: Trellis) -> Float[Array, "batch N 4"]:
         return layout.within(layout.bonds, given_near[:, 1, 1] - given_near[:, 0, 1], 0)
 
     moments = p[:, 1] - p[:, 0], 4 * p[:, 0] * p[:, 1], layout.following(slope(False)), slope(True)
-    return layout.unpack(jnp.stack(moments, 1))
+    return [layout.unpack(moment) for moment in moments]
 
 
-def _sum_over_distances(
-    moments: Float[Array, "4 sites"], tol: Float[Array, " sites"], reach: int, chunk: int
-) -> Float[Array, " sites"]:
-    """Σⱼ max(0, |E xᵢ xⱼ| - |E xⱼ|), along sequences laid end to end; their ends have slope 0."""
-    sites = len(tol)
-    padded = jnp.pad(jnp.vstack([moments, tol]), ((0, 0), (reach, reach + chunk)))
+def _sum_over_distances(spins: _Spin, plan: Plan) -> Float[Array, "batch N"]:
+    """Σⱼ max(0, |E xᵢ xⱼ| - |E xⱼ|). The state is the sum, and the covariances at its two ends."""
 
-    def of_chunk(start: Array) -> Float[Array, " chunk"]:
-        def at(row: int, distance: Any) -> Array:
-            return lax.dynamic_slice_in_dim(padded[row], reach + start + distance, chunk)
+    def begin(at: Window) -> tuple[Array, ...]:
+        variance = _Spin(*at(0)).variance
+        return jnp.zeros_like(variance), variance, variance
 
-        def term(covariance: Array, distance: Array) -> Array:
-            mean = at(0, distance)
-            return jnp.maximum(0, jnp.abs(covariance + at(0, 0) * mean) - jnp.abs(mean))
+    def widen(state: tuple[Array, ...], at: Window, distance: Array) -> tuple[Array, ...]:
+        here, before, after = (_Spin(*at(d)) for d in (0, -distance, distance))
 
-        def widen(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            distance, left, right, gain = state
-            left, right = left * at(2, -distance), right * at(3, distance)
-            return distance + 1, left, right, gain + term(left, -distance) + term(right, distance)
+        def term(covariance: Array, other: _Spin) -> Array:
+            return jnp.maximum(0, abs(covariance + here.mean * other.mean) - abs(other.mean))
 
-        def reaches(state: tuple[Array, ...]) -> Array:
-            return (jnp.maximum(jnp.abs(state[1]), jnp.abs(state[2])) > at(4, 0)).any()
+        left, right = state[1] * before.on_next, state[2] * after.on_previous
+        return state[0] + term(left, before) + term(right, after), left, right
 
-        variance = at(1, 0)
-        begin = jnp.int32(1), variance, variance, jnp.zeros_like(variance)
-        return lax.while_loop(reaches, widen, begin)[-1]
+    def goes_on(state: tuple[Array, ...], at: Window) -> Array:
+        return jnp.maximum(abs(state[1]), abs(state[2])) > _Spin(*at(0)).tol
 
-    return lax.map(of_chunk, jnp.arange(0, sites, chunk, dtype=jnp.int32)).ravel()[:sites]
+    return walk_outward(spins, begin, widen, goes_on, plan)
 
 
 @job()
 def marginal_gain_job(model: tuple[Model, Array], data: Data, plan: Plan) -> Outcome:
     moments, possible = on_posterior(_moments, model[0], data, plan)
-    batch, length, _ = moments.shape
-    chunk = min(batch * length, _CPU_CHUNK if plan.tuned_for_cpu else _ACCELERATOR_CHUNK)
-    moments = jnp.where(possible[:, None, None], moments, 0).reshape(-1, 4).T
-    tol = jnp.broadcast_to(model[1][:, None], (batch, length)).ravel().astype(moments.dtype)
-    return _sum_over_distances(moments, tol, length, chunk).reshape(batch, length), possible
+    moments = [jnp.where(possible[:, None], moment, 0) for moment in moments]
+    moments.append(jnp.broadcast_to(model[1][:, None], moments[0].shape).astype(moments[0].dtype))
+    return _sum_over_distances(_Spin(*moments), plan), possible
 
 
 def marginal_gain(

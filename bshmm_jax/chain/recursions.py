@@ -136,27 +136,6 @@ class ExpectedRewards(Recursion):
         return Rewards(pointer, kernel, self.apply(second, first.offset))
 
 
-class _Decay(NamedTuple):
-    factor: Float[Array, " lanes"]
-    floor: Float[Array, " lanes"]
-
-
-class Envelope(Recursion):
-    """e' = max(factor * e, floor), from sites that are such pairs: the largest echo of the past."""
-
-    def element(self, site: PyTree) -> _Decay:
-        return _Decay(*site)
-
-    def identity(self, message: Float[Array, " lanes"]) -> _Decay:
-        return _Decay(jnp.ones_like(message), jnp.zeros_like(message))
-
-    def apply(self, element: _Decay, message: Array) -> Float[Array, " lanes"]:
-        return jnp.maximum(element.factor * message, element.floor)
-
-    def compose(self, first: _Decay, second: _Decay) -> _Decay:
-        return _Decay(first.factor * second.factor, self.apply(second, first.floor))
-
-
 class _OwnMap(Recursion):
     """A recursion whose maps are messages themselves, with 0 for the identity."""
 
