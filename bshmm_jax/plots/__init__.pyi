@@ -1,2 +1,4 @@
+from .chains import chain as chain
+from .curves import learning_curves as learning_curves
 from .sweep_results import sweep_panel as sweep_panel
 from .sweep_results import sweep_result as sweep_result

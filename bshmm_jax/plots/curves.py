@@ -1,0 +1,66 @@
+"""Error against the number of labels."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from bshmm_jax.plots.sweep_results import COLOURS, MARKERS, _text, tidy
+
+_MOST_MARKERS = 30
+
+
+class Point(Protocol):
+    @property
+    def labels(self) -> int: ...
+    @property
+    def error(self) -> float: ...
+    @property
+    def expected_error(self) -> float: ...
+
+
+def learning_curves(curves: Mapping[str, Iterable[Point]], *, ax: Axes | None = None) -> Axes:
+    """The share of wrong sites against the number of labels: real (solid) and expected (dashed).
+
+    Args:
+        curves: for each strategy's name, its points, such as a `LabellingLoop`'s `curve`. A point
+            has `labels`, `error` and `expected_error`; an error that is not known is NaN.
+
+    >>> import types, bshmm_jax as bs
+    >>> points = [types.SimpleNamespace(labels=n, error=1 / n, expected_error=0.1) for n in (4, 5)]
+    >>> bs.plots.learning_curves({"gain": points}).lines[0].get_xydata().tolist()
+    [[4.0, 25.0], [5.0, 20.0]]
+    """
+    if not isinstance(curves, Mapping):
+        raise TypeError('curves must map names to curves, such as {"gain": loop.curve}')
+    tables = {
+        _text(name): np.array([(p.labels, p.error, p.expected_error) for p in points], float)
+        for name, points in curves.items()
+    }
+    if not tables or not all(map(len, tables.values())):
+        raise ValueError("curves must hold one or more curves, each with one or more points")
+
+    ax = ax or plt.subplots(figsize=(5.6, 4), layout="constrained")[1]
+    handles = []
+    for style, table in enumerate(tables.values()):
+        labels, real, expected = table.T
+        colour, marker = COLOURS[style % len(COLOURS)], MARKERS[style % len(MARKERS)]
+        every = -(-len(labels) // _MOST_MARKERS)
+        common = {"color": colour, "markersize": 4.5, "markevery": every, "clip_on": False}
+        (solid,) = ax.plot(labels, 100 * real, marker=marker, linewidth=1.6, **common)
+        alone = np.isnan(real).all()
+        (dashed,) = ax.plot(
+            labels, 100 * expected, "--", marker=marker if alone else "", linewidth=1.1, **common
+        )
+        handles.append(dashed if alone else solid)
+    handles.append(Line2D([], [], color="0.4", linestyle="--", linewidth=1.1))
+    ax.legend(handles, [*tables, "as the model expects"], frameon=False)
+    ax.set(xlabel="labels", ylabel="wrong sites (%)", xlim=(0, None), ylim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    ax.grid(axis="y", color="0.92")
+    tidy(ax)
+    return ax

@@ -1,0 +1,1 @@
+from tests.sweeps.conftest import close_figures as close_figures
