@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
+from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.decoding import viterbi_job
 from bshmm_jax.inference.jobs import single
@@ -23,7 +24,6 @@ from bshmm_jax.learning.problem import (
     replaced,
     run,
     total,
-    whole,
 )
 from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
 from bshmm_jax.learning.statistics import Statistics, expected_statistics, path_statistics
@@ -160,7 +160,7 @@ def fit_em(
     problem, free = Problem.of(model, obs, labels, lengths), free_fields(model, fixed)
     require_counts_suffice(model, free, "fit_em")
     prior = None if prior is None else checked_prior(prior, model, for_mode=True)
-    settings = free, whole(max_steps, "max_steps"), checked_method(method), Plan.of(schedule)
+    settings = free, whole_number(max_steps, "max_steps"), checked_method(method), Plan.of(schedule)
     fit, ok = _fit_em(model, problem.compact, prior, checked_tolerance(tol), *settings)
     problem.require(model, ok)
     return reported(fit, problem.compact, free, tol)

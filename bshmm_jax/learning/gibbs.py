@@ -12,6 +12,7 @@ from bshmm_jax._arrays import is_traced
 from bshmm_jax.chain import philox
 from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
 from bshmm_jax.inference.chains import on_posterior
+from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.data import Data, outline
 from bshmm_jax.inference.jobs import Outcome, job
 from bshmm_jax.inference.sampling import draw_path
@@ -29,7 +30,6 @@ from bshmm_jax.learning.problem import (
     replaced,
     run,
     total,
-    whole,
 )
 from bshmm_jax.learning.results import warn
 from bshmm_jax.learning.statistics import Statistics, path_statistics
@@ -211,7 +211,9 @@ def sample_committee(
     0.1
     """
     problem, free = Problem.of(start, obs, labels, lengths), free_fields(outline(start), fixed)
-    settings = _Settings(free, whole(size, "size"), whole(sweeps, "sweeps"), Plan.of(schedule))
+    settings = _Settings(
+        free, whole_number(size, "size"), whole_number(sweeps, "sweeps"), Plan.of(schedule)
+    )
     committee, values = _sampled(key, start, problem, prior, settings)
     if not is_traced(values) and sweeps >= _LEAST_SWEEPS_TO_JUDGE:
         if (rhat := float(_rhat(values[:, sweeps // 2 :]))) > _DOUBTFUL_RHAT:
@@ -255,7 +257,7 @@ def committee_rhat(
     problem = Problem.of(committee, obs, labels, lengths)
     free, sweeps = (
         free_fields(outline(committee), fixed),
-        whole(sweeps, "sweeps", _LEAST_SWEEPS_TO_JUDGE),
+        whole_number(sweeps, "sweeps", _LEAST_SWEEPS_TO_JUDGE),
     )
     settings = _Settings(free, len(committee), sweeps, Plan.of(schedule))
     return _rhat(_sampled(key, committee, problem, prior, settings)[1])

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
+from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import single
 from bshmm_jax.learning import gaussian
@@ -25,7 +26,6 @@ from bshmm_jax.learning.problem import (
     flat,
     free_fields,
     observed_sites,
-    whole,
 )
 from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
 from bshmm_jax.learning.tables import family, lifted
@@ -169,7 +169,7 @@ def fit_gradient(
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}, not one such as optax.adam(0.05)")
     if batch_size is not None:
-        batch_size = whole(batch_size, "batch_size")
+        batch_size = whole_number(batch_size, "batch_size")
         if key is None:
             raise ValueError("minibatches are random; pass key= with batch_size=")
         if batch_size > problem.sequences(model):
@@ -180,7 +180,7 @@ def fit_gradient(
     if tol is None:
         tol = _TOLERANCE if batch_size is None else _MINIBATCH_TOLERANCE
     settings = _Settings(
-        free, optimizer, batch_size, whole(max_steps, "max_steps"), Plan.of(schedule)
+        free, optimizer, batch_size, whole_number(max_steps, "max_steps"), Plan.of(schedule)
     )
     fit, ok = _fit_gradient(model, problem.compact, prior, key, checked_tolerance(tol), settings)
     problem.require(model, ok)

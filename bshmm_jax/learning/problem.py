@@ -1,7 +1,6 @@
 """What every learner does first and last: check its arguments, and report on its result."""
 
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -112,13 +111,3 @@ def free_fields(model: Model, fixed: Names) -> Free:
     if held == set(model.fields):
         raise ValueError("fixed names every parameter, which leaves nothing to learn")
     return tuple(name for name in model.fields if name not in held)
-
-
-def whole(value: Any, name: str, least: int = 1) -> int:
-    """A setting that decides the shape of an array."""
-    try:
-        if (number := operator.index(value)) >= least:
-            return number
-    except TypeError:
-        pass
-    raise ValueError(f"{name} is {value!r}; it is a whole number from {least} up, fixed under jit")

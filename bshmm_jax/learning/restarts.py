@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from bshmm_jax._arrays import as_array, is_traced
 from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
+from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.data import Data
 from bshmm_jax.learning import gaussian
 from bshmm_jax.learning.criteria import free_parameters
@@ -18,7 +19,7 @@ from bshmm_jax.learning.densities import log_prior
 from bshmm_jax.learning.em import MAX_STEPS, TOLERANCE, Method, checked_method, climb
 from bshmm_jax.learning.naming import aligned, in_order
 from bshmm_jax.learning.priors import Prior, checked_prior
-from bshmm_jax.learning.problem import Problem, choose, flat, observed_sites, replaced, whole
+from bshmm_jax.learning.problem import Problem, choose, flat, observed_sites, replaced
 from bshmm_jax.learning.results import Fit, checked_tolerance, reported, warn
 from bshmm_jax.models import couplings
 from bshmm_jax.models.base import Model
@@ -197,7 +198,7 @@ def fit(
             f"{', '.join(kind.__name__ for kind in _CLASSES)}; to begin from a model of your "
             "own, use bs.fit_em or bs.fit_gradient"
         )
-    obs, states = as_array(obs, "obs"), whole(states, "states")
+    obs, states = as_array(obs, "obs"), whole_number(states, "states")
     if states > _MOST_STATES:
         raise ValueError(f"states is {states}; fit takes at most {_MOST_STATES}")
     if model_class is LogLikelihoodHMM and obs.shape[-1:] != (states,):
@@ -206,14 +207,18 @@ def fit(
         raise ValueError("BinarySymmetricHMM has one channel; use CategoricalHMM for several")
     site = obs.shape[-1:] if channels else ()
     like = _featureless(
-        model_class, states, site, 2 if symbols is None else whole(symbols, "symbols")
+        model_class, states, site, 2 if symbols is None else whole_number(symbols, "symbols")
     )
     if model_class is CategoricalHMM and symbols is None:
         data = Problem.of(like, obs, labels, lengths).given
         like = _featureless(model_class, states, site, _alphabet(obs, data.lengths, channels))
     problem = Problem.of(like, obs, labels, lengths)
     prior = None if prior is None else checked_prior(prior, like, for_mode=True)
-    settings = whole(restarts, "restarts"), whole(max_steps, "max_steps"), checked_method(method)
+    settings = (
+        whole_number(restarts, "restarts"),
+        whole_number(max_steps, "max_steps"),
+        checked_method(method),
+    )
     result, ok, needless = _fit(
         key, like, problem.compact, prior, checked_tolerance(tol), *settings, Plan.of(schedule)
     )

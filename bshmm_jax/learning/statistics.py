@@ -1,5 +1,6 @@
 """The E-step: all that a posterior, or one path, says about the parameters."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from bshmm_jax.inference.chains import chain_of, layout_of, on_posterior, one_of
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import Outcome, job
 from bshmm_jax.inference.likelihood import path_terms
+from bshmm_jax.learning.tallies import Term, tally
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, GaussianHMM, look_up
@@ -41,16 +43,28 @@ def _beside(weights: Float[Array, "K lanes"], term: Array) -> Array:
     return weights.reshape(len(weights), *[1] * (term.ndim - 2), -1)
 
 
-def _symbol_counts(layout: Layout, marginals: Array, obs: Array, symbols: int) -> Array:
-    if symbols > _COMPARE_LIMIT:
-        return _scattered_counts(layout.unpack(marginals), obs, symbols)
+def _symbols(count: int, weights: Array, symbol: Array) -> Float[Array, "K *D M lanes"]:
+    seen = jax.nn.one_hot(symbol, count, dtype=bool, axis=symbol.ndim - 1)[None]
+    return jnp.where(seen, _beside(weights, seen), 0)
 
-    def term(site: tuple[Array, Array]) -> Float[Array, "K *D M lanes"]:
-        weights, symbol = site
-        seen = jax.nn.one_hot(symbol, symbols, dtype=bool, axis=symbol.ndim - 1)[None]
-        return jnp.where(seen, _beside(weights, seen), 0)
 
-    return layout.accumulate(term, (marginals, layout.pack(obs)), layout.sites)
+def _moments(mean: Array, std: Array, weights: Array, obs: Array) -> Float[Array, "3 K *D lanes"]:
+    # About the present mean and in its units, so that float32 keeps a small spread far from 0.
+    z = (obs[None] - mean) / std
+    weights = _beside(weights, z)
+    powers = jnp.stack(jnp.broadcast_arrays(weights, weights * z, weights * z * z))
+    return jnp.where(((weights > 0) & ~jnp.isnan(z))[None], powers, 0)
+
+
+def _site_term(model: Any, layout: Layout) -> Term | None:
+    """What a site adds to the emission's statistics, if that is a few numbers."""
+    if isinstance(model, GaussianHMM):
+        return partial(_moments, layout.per_lane(model.mean), layout.per_lane(model.std))
+    if isinstance(model, BinarySymmetricHMM):
+        return partial(_symbols, 2) if model.h.ndim == 1 else None
+    if isinstance(model, CategoricalHMM) and model.num_symbols <= _COMPARE_LIMIT:
+        return partial(_symbols, model.num_symbols)
+    return None
 
 
 def _scattered_counts(
@@ -63,26 +77,16 @@ def _scattered_counts(
     return jax.vmap(count if obs.ndim == 2 else jax.vmap(count, (None, 1), 1))(marginals, obs)
 
 
-def _moments(layout: Layout, marginals: Array, obs: Array, model: GaussianHMM) -> Array:
-    # About the present mean and in its units, so that float32 keeps a small spread far from 0.
-    mean, std = layout.per_lane(model.mean), layout.per_lane(model.std)
-
-    def term(site: tuple[Array, Array]) -> Float[Array, "3 K *D lanes"]:
-        z = (site[1][None] - mean) / std
-        weights = _beside(site[0], z)
-        powers = jnp.stack(jnp.broadcast_arrays(weights, weights * z, weights * z * z))
-        return jnp.where(((weights > 0) & ~jnp.isnan(z))[None], powers, 0)
-
-    return layout.accumulate(term, (marginals, layout.pack(obs)), layout.sites)
-
-
 def _emission(model: Any, obs: Array, layout: Layout, marginals: Array) -> Array | None:
-    if isinstance(model, BinarySymmetricHMM) and model.h.ndim > 1:
+    if term := _site_term(model, layout):
+        sites = marginals, layout.pack(obs)
+        return layout.accumulate(lambda site: term(*site), sites, layout.sites)
+    if isinstance(model, BinarySymmetricHMM):
         seen = obs[:, :, None, None] == jnp.arange(2, dtype=obs.dtype)[None, None, None]
         return jnp.where(seen, layout.unpack(marginals)[..., None], 0)
-    if isinstance(model, BinarySymmetricHMM | CategoricalHMM):
-        return _symbol_counts(layout, marginals, obs, model.num_symbols)
-    return _moments(layout, marginals, obs, model) if isinstance(model, GaussianHMM) else None
+    if isinstance(model, CategoricalHMM):
+        return _scattered_counts(layout.unpack(marginals), obs, model.num_symbols)
+    return None
 
 
 def _counts(
@@ -100,7 +104,10 @@ def expected_statistics(model: Model, data: Data, plan: Plan) -> Outcome:
     """The counts that the posterior expects, with log p(obs, labels)."""
 
     def reduce(trellis: Trellis) -> Statistics:
-        counts = _counts(model, data.obs, trellis.layout, trellis.marginals, trellis.pairs)
+        layout = trellis.layout
+        if (term := _site_term(model, layout)) and one_of(model).fixed_length is None:
+            return Statistics(trellis.log_total, *tally(trellis, term, layout.pack(data.obs)))
+        counts = _counts(model, data.obs, layout, trellis.marginals, trellis.pairs)
         return Statistics(trellis.log_total, *counts)
 
     return on_posterior(reduce, model, data, plan)
