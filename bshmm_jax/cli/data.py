@@ -79,12 +79,12 @@ def fit(
     source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding)
     source.check_model_target(out)
     table = source.table()
-    fitted = fit_table(table, obs, sequence, source.label_files(table), model, states, seed)
+    fitted = fit_table(table, obs, sequence, source.label_files(table), model, states, seed, _say)
     if out:
         files.write_model(fitted.named, out)
     for doubt in fitted.doubts:
         _say(doubt)
-    _say(f"log-likelihood {fitted.log_likelihood:.2f} on {len(table):,} rows")
+    _say(f"log-likelihood {fitted.log_likelihood:.2f}")
     _say(f"wrote {out}" if out else "no model file written; name one with --out")
     reports.print_parameters(fitted)
 
@@ -142,7 +142,7 @@ def suggest(
     """
     from bshmm_jax import files
     from bshmm_jax.cli import inputs, reports
-    from bshmm_jax.files._words import listed
+    from bshmm_jax.files._words import counted, listed
 
     source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
     source.check_targets(out)
@@ -152,9 +152,9 @@ def suggest(
     gains = problem.errors_removed(picks, strategy.value)
     form = files.label_form(problem.table, picks.positions, gains, obs=obs[0])
     if len(form) < budget:
-        _say(f"only {len(form):,} rows are left to ask about")
+        _say(f"only {counted(len(form), 'row')} left to ask about")
     names = listed(problem.named.states)
-    _say(f"fill in column {form.columns[-1]!r} with {names}, or with ? if you cannot tell")
+    _say(f"fill in column {form.columns[-1]!r} with one of {names}, or ? if you cannot tell")
     reports.write(form, out, problem.table)
 
 
@@ -223,6 +223,7 @@ def evaluate(
     """
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.files._replay import replay
+    from bshmm_jax.files._words import counted
 
     source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
     source.check_targets(out, plot)
@@ -233,7 +234,7 @@ def evaluate(
     for each in dict.fromkeys(strategy or [Strategy.gain, Strategy.entropy, Strategy.random]):
         curves[each.value] = list(replay(problem, states, each.value, budget, rounds, seed))
         last = curves[each.value][-1]
-        _say(f"{each.value}: {last.error:.2%} error after {last.labels:,} labels")
+        _say(f"{each.value}: {last.error:.2%} error after {counted(last.labels, 'label')}")
     _say(reports.calibration(curves[each.value][0]))
     if plot:
         _say(reports.draw_curves(curves, plot))

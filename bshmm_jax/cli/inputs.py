@@ -1,5 +1,6 @@
 """From the data commands' options to what they work on, and where they may write."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -54,7 +55,11 @@ class Source(NamedTuple):
         return read_table(self.data, columns, sheet=self.sheet, encoding=self.encoding)
 
     def label_files(self, table: Table) -> list[Labels]:
-        return [read_labels(path, table) for path in self.labels]
+        files = [read_labels(path, table) for path in self.labels]
+        for path, file in zip(self.labels, files, strict=True):
+            if not len(file):
+                print(f"{path} holds no labels; was it saved?", file=sys.stderr)
+        return files
 
     def problem(self, table: Table) -> Problem:
         named = self._model(table)

@@ -12,7 +12,7 @@ from bshmm_jax.files import label_form
 from bshmm_jax.files._answers import AnswerFile
 from bshmm_jax.files._labels import DONT_KNOW
 from bshmm_jax.files._problem import Picks
-from bshmm_jax.files._words import Lookup, listed, printable
+from bshmm_jax.files._words import Lookup, counted, listed, printable
 
 _CONTEXT_ROWS = 4
 _CELL_WIDTH = 24
@@ -36,14 +36,21 @@ class Interview:
 
     def run(self, budget: int | None) -> None:
         known = int((self._problem.labels != MISSING).sum())
-        print(f"{known:,} labels so far. Each answer is saved to {self._file.path} at once.")
+        print(
+            f"{counted(known, 'label')} so far. Each answer is saved to {self._file.path} at once."
+        )
         print("Type a state, or ? if you cannot tell; skip (or Enter), undo or quit.")
         pick: Picks | None = self._best()
-        while pick is not None and len(pick.positions):
-            pick = self._ask(pick, budget)
+        try:
+            while pick is not None and len(pick.positions):
+                pick = self._ask(pick, budget)
+        except KeyboardInterrupt as stop:
+            print()
+            stop.add_note(f"Your answers are in {self._file.path}; the same command resumes.")
+            raise
         if pick is not None:
             print("No row is left to ask about.")
-        print(f"Added {self._answered():,} answers to {self._file.path}.")
+        print(f"Added {counted(self._answered(), 'answer')} to {self._file.path}.")
 
     def _answered(self) -> int:
         return sum(answered for _, answered in self._history)

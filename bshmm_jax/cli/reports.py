@@ -52,13 +52,21 @@ def _parameter_titles(named: NamedModel) -> dict[str, list[str | None]]:
     return titles
 
 
+def _to_two_digits_of(value: float, error: float) -> tuple[str, str]:
+    """An estimate and its standard error, both ending at the error's second digit."""
+    if not 0 < error < np.inf:
+        return f"{value:.5g}", "0" if error == 0 else "unknown"
+    decimals = max(0, 1 - int(np.floor(np.log10(error))))
+    return f"{value:z.{decimals}f}", f"{error:.{decimals}f}"
+
+
 def print_parameters(fitted: Fitted) -> None:
     rows = [("parameter", "estimate", "standard error")]
     for name, titles in _parameter_titles(fitted.named).items():
         values = np.ravel(getattr(fitted.named.model, name))
         for title, value, error in zip(titles, values, fitted.errors[name].ravel(), strict=True):
             if title:
-                rows.append((printable(title), f"{value:.5g}", f"{error:.2g}"))
+                rows.append((printable(title), *_to_two_digits_of(value, error)))
     first, second, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
     for title, value, error in rows:
         print(f"{title:{first}}  {value:{second}}  {error}")

@@ -1,7 +1,7 @@
 """Learning a model from a table, with names for its states."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from bshmm_jax.files._named import NamedModel, rarest_word, read_channels, two_s
 from bshmm_jax.files._problem import check_size, known_states
 from bshmm_jax.files._table import Table
 from bshmm_jax.files._words import Lookup, listed, quoted, vocabulary, with_opposite, word_key
+from bshmm_jax.learning.gaussian import scales_of
 from bshmm_jax.learning.naming import renamed
 from bshmm_jax.learning.priors import Prior
 from bshmm_jax.learning.restarts import fit
@@ -45,6 +46,7 @@ def fit_table(
     kind: str,
     states: int | None,
     seed: int,
+    progress: Callable[[str], None],
 ) -> Fitted:
     columns = [str(table.column(name).name).strip() for name in columns]
     symbols = _alphabets(table, columns, kind)
@@ -68,6 +70,7 @@ def fit_table(
     obs = batch.gather(obs if len(columns) > 1 else obs[:, 0])
     labels = batch.gather(known_states(table, label_files, names)) if words else None
     data: dict[str, Any] = {"labels": labels, "lengths": batch.lengths}
+    progress(f"fitting a {kind} model of {count} states to {len(table):,} rows")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         result = fit(
@@ -83,13 +86,28 @@ def fit_table(
         model = result.model
         if not words and count > 2:
             model, names = _named_by_symbols(model, names)
+        progress("computing standard errors")
         # One or a few sequences say next to nothing about the first state.
         fixed = () if kind == "symmetric" else "initial"
-        errors = jax.tree.map(np.asarray, standard_errors(model, obs, fixed=fixed, **data))
+        errors = jax.tree.map(np.array, standard_errors(model, obs, fixed=fixed, **data))
     # What follows the semicolon is advice on the library's arguments.
     doubts += [str(w.message).partition(";")[0] for w in caught if w.category is FitWarning]
     named = NamedModel(model, names, columns, symbols)
+    if kind == "gaussian":
+        floored = _at_the_floor(model, obs)
+        errors["std"][floored] = np.nan
+        doubts += [
+            f"column {quoted(columns[channel])} hardly varies in state {quoted(names[state])}, so "
+            "its std is the column's rounding, and the model will be overconfident"
+            for state, channel in np.argwhere(floored.reshape(count, -1))
+        ]
     return Fitted(named, errors, float(result.log_likelihoods[-1]), doubts)
+
+
+def _at_the_floor(model: Any, obs: np.ndarray) -> np.ndarray:
+    """Which standard deviations the fit held up. They are no peak, and have no standard error."""
+    floor = jax.jit(scales_of)(obs.astype(model.dtype)).floor
+    return np.asarray(model.std) <= 1.001 * np.asarray(floor)
 
 
 def _alphabets(table: Table, columns: Sequence[str], kind: str) -> Alphabets:

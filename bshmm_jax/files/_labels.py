@@ -12,7 +12,16 @@ from jaxtyping import Bool, Float, Int
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.files._matching import check_cells, mismatch, verify_cells, verify_checks
 from bshmm_jax.files._table import Table, read_rows
-from bshmm_jax.files._words import Lookup, is_gap, listed, name_key, quoted, tidy, word_key
+from bshmm_jax.files._words import (
+    Lookup,
+    as_number,
+    is_gap,
+    listed,
+    name_key,
+    quoted,
+    tidy,
+    word_key,
+)
 from bshmm_jax.files._write import free_name
 
 DONT_KNOW = "?"
@@ -27,8 +36,11 @@ class Labels:
     _column: str
     _positions: np.ndarray
 
+    def __len__(self) -> int:
+        return len(self._file)
+
     def __repr__(self) -> str:
-        return f"Labels({self._file.path.name!r}, {len(self._file):,} answers)"
+        return f"Labels({self._file.path.name!r}, {len(self):,} answers)"
 
     def words(self) -> tuple[str, ...]:
         """The distinct labels."""
@@ -116,7 +128,13 @@ def _shared_columns(table: Table, file: Table, label_column: str) -> list[str]:
 def _by_row_number(table: Table, file: Table, column: str) -> np.ndarray:
     # A row number has no decimals, so any mark in it before three digits is a thousands mark.
     whole = file.column(column).str.replace(r"[.,\s'](?=\d{3}\b)", "", regex=True)
-    numbers = dataclasses.replace(file, cells=whole.to_frame(column)).numbers(column)
+    numbers = np.array([as_number(cell) for cell in whole], float)
+    if (unreadable := np.isnan(numbers)).any():
+        first = int(np.argmax(unreadable))
+        raise ValueError(
+            f"{file.path}, row {file.cells.index[first]}, column {quoted(column)}: "
+            f"{quoted(file.column(column).iloc[first])} is not the number of a row of the data"
+        )
     positions = table.cells.index.get_indexer(pd.Index(numbers))
     if (absent := positions < 0).any():
         first = int(np.argmax(absent))

@@ -1,6 +1,7 @@
 """Whether a label file still describes its data, allowing for what spreadsheets do to cells."""
 
 import functools
+import itertools
 import re
 import warnings
 import zlib
@@ -10,6 +11,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+from bshmm_jax.files._numbers import readings
 from bshmm_jax.files._table import Table
 from bshmm_jax.files._words import as_number, is_gap, quoted, tidy, word_key
 
@@ -82,7 +84,7 @@ def verify_cells(table: Table, labels: Table, name: str, positions: np.ndarray) 
 def mismatch(table: Table, labels: Table, row: object, cause: str) -> ValueError:
     return ValueError(
         f"{labels.path}, row {row} no longer matches {table.path}: {cause}. "
-        "Use the data that these labels were made for"
+        "Undo the change, or use the data that these labels were made for"
     )
 
 
@@ -90,16 +92,19 @@ def mismatch(table: Table, labels: Table, row: object, cause: str) -> ValueError
 def _same_cell(original: str, copy: str) -> bool:
     if word_key(original) == word_key(copy) or (is_gap(original) and is_gap(copy)):
         return True
-    if as_number(original) is not None and as_number(copy) is not None:
-        a, b = (Decimal(tidy(cell).replace(",", ".")) for cell in (original, copy))
-        last_digit = max(int(number.as_tuple().exponent) for number in (a, b))
-        return abs(a - b) <= max(Decimal(5).scaleb(last_digit - 1), abs(a).scaleb(-14))
+    if pairs := list(itertools.product(readings(original), readings(copy))):
+        return any(_same_when_rounded(*pair) for pair in pairs)
     if not (_DATE_OR_TIME.search(original) or _DATE_OR_TIME.search(copy)):
         return False
     # Spreadsheets respell dates, and save them without their seconds.
     has_seconds = all(re.search(r"\d:\d\d:\d\d", cell) for cell in (original, copy))
     tolerance = pd.Timedelta(seconds=1 if has_seconds else 60)
     return any(abs(a - b) < tolerance for a in _moments(original) for b in _moments(copy))
+
+
+def _same_when_rounded(a: Decimal, b: Decimal) -> bool:
+    last_digit = max(int(number.as_tuple().exponent) for number in (a, b))
+    return abs(a - b) <= max(Decimal(5).scaleb(last_digit - 1), abs(a).scaleb(-14))
 
 
 def _moments(cell: str) -> Iterator[pd.Timestamp]:

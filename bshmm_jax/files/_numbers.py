@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from bshmm_jax.files._words import is_gap, tidy
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)"
     return re.compile(
-        rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?", re.ASCII
+        rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d{{1,3}})?", re.ASCII
     )
 
 
@@ -21,6 +22,13 @@ _TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ".
 
 def is_number(text: str) -> bool:
     return any(grammar.fullmatch(text) for grammar in _GRAMMARS.values())
+
+
+def readings(cell: str) -> list[Decimal]:
+    """Each number that the cell may stand for, with its digits as typed."""
+    text = tidy(cell)
+    marks = (mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(text))
+    return [Decimal(text.translate(_TO_PYTHON[mark])) for mark in marks]
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -8,7 +8,9 @@ from jaxtyping import Int, Shaped
 from bshmm_jax._arrays import MISSING
 
 # Padding that costs less than compiling for one more shape.
-_FREE_PADDING = 2**18
+_FREE_PADDING = 2**20
+# Learning passes over its padding thousands of times.
+_FREE_PADDING_TO_LEARN = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +69,13 @@ class Sequences:
         return self._order[self._starts[sequence] :][: self.lengths[sequence]]
 
     def batches(self) -> list[Batch]:
-        """Every sequence once, in a few batches, none padded to much over twice its rows."""
-        waiting = np.argsort(-self.lengths, kind="stable")
+        """Every sequence once, in a few batches, each of at most 2^20 + twice its rows."""
+        waiting = np.argsort(self.lengths, kind="stable")
         batches = []
         while len(waiting):
             lengths = self.lengths[waiting].astype(np.int64)
-            padded = lengths[0] * np.arange(1, len(lengths) + 1)
-            count = np.count_nonzero(padded <= 2 * np.cumsum(lengths) + _FREE_PADDING)
-            # The last sequences that fit would only be there as padding: leave them out.
-            if count < len(waiting):
-                count = np.count_nonzero(4 * lengths[:count] >= lengths[0])
+            padded = lengths * np.arange(1, len(lengths) + 1)
+            count = np.flatnonzero(padded <= 2 * np.cumsum(lengths) + _FREE_PADDING)[-1] + 1
             members, waiting = np.sort(waiting[:count]), waiting[count:]
             batches.append(self._batch(self._starts[members], self.lengths[members]))
         return batches
@@ -88,8 +87,8 @@ class Sequences:
         of at least three times the mean length.
         """
         rows, width = len(self._ids), int(self.lengths.max())
-        if width * len(self) > 4 * rows + _FREE_PADDING:
-            width = (3 * rows + _FREE_PADDING) // len(self)
+        if width * len(self) > 4 * rows + _FREE_PADDING_TO_LEARN:
+            width = (3 * rows + _FREE_PADDING_TO_LEARN) // len(self)
         owner = np.repeat(np.arange(len(self)), -(-self.lengths // width))
         offset = (np.arange(len(owner)) - np.searchsorted(owner, owner)).astype(np.int32) * width
         lengths = np.minimum(self.lengths[owner] - offset, width)

@@ -92,6 +92,10 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listed(words: Sequence[str], limit: int = 40) -> str:
     more = f" and {len(words) - limit} more" if len(words) > limit else ""
     return ", ".join(quoted(word) for word in words[:limit]) + more

@@ -13,8 +13,8 @@ from bshmm_jax.files import Sequences
 def test_batches_hold_each_row_once_in_order_and_with_little_padding(lengths):
     ids = np.random.default_rng(0).permutation(np.repeat(np.arange(len(lengths)), lengths))
     batches = Sequences(ids).batches()
-    assert len(batches) <= 6
-    assert sum(batch.rows.size for batch in batches) <= 4 * len(ids)
+    assert len(batches) <= 3
+    assert all(batch.rows.size <= 2 * batch.lengths.sum() + 2**20 for batch in batches)
 
     positions, back, seen = np.arange(len(ids)), np.full(len(ids), -1), []
     for batch in batches:
