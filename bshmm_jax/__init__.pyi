@@ -12,6 +12,7 @@ from .active.features import feature_gain as feature_gain
 from .active.gains import overlap_gain as overlap_gain
 from .active.information import information_gain as information_gain
 from .active.information import vote_entropy as vote_entropy
+from .active.loop import LabellingLoop as LabellingLoop
 from .active.online import OnlineSelector as OnlineSelector
 from .active.online import QueryByCommittee as QueryByCommittee
 from .active.selection import Selection as Selection

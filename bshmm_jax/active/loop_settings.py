@@ -1,0 +1,52 @@
+"""Checks on the settings of the labelling loop."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from bshmm_jax.active.relearning import Learning
+from bshmm_jax.inference.counts import whole_number
+from bshmm_jax.inference.data import outline
+from bshmm_jax.learning.priors import Prior, checked_prior
+from bshmm_jax.learning.problem import Names, free_fields
+from bshmm_jax.models.base import Model
+from bshmm_jax.models.checks import parameter, require
+from bshmm_jax.models.committee import Committee
+
+
+def checked_learning(
+    model: Model | Committee, learn: bool, fixed: Names, prior: Prior | None, sweeps: int
+) -> Learning | None:
+    like = outline(model)
+    held = tuple(name for name in like.fields if name not in free_fields(like, fixed))
+    if not learn:
+        if held or prior is not None:
+            raise ValueError("fixed and prior say how to learn; pass learn=True too")
+        return None
+    if prior is not None:  # its values cannot be checked once they are traced
+        checked_prior(prior, like, for_mode=not isinstance(model, Committee))
+    return Learning(held, whole_number(sweeps, "sweeps"))
+
+
+def _one_number(value: Any, name: str, holds: Callable[[Any], Any], rule: str) -> float:
+    number = parameter(value, name)
+    if number.ndim:
+        raise ValueError(f"{name} has shape {number.shape}, not one number")
+    require(number, name, holds, rule)
+    return float(number)
+
+
+def checked_mistakes(mistakes: Any, like: Model) -> Float[Array, ""] | None:
+    guess = 1 - 1 / like.num_states
+    rule = f"it is 0 or more, and below the {guess:.3g} of a blind guess"
+    share = _one_number(mistakes, "mistakes", lambda x: (x == 0) | ((x > 0) & (x < guess)), rule)
+    return jnp.asarray(share, like.dtype) if share else None
+
+
+def checked_worth(min_worth: Any) -> float:
+    if min_worth is None:
+        return -np.inf
+    return _one_number(min_worth, "min_worth", lambda x: x >= 0, "it is 0 or more")
