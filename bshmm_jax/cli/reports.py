@@ -14,7 +14,7 @@ from bshmm_jax.files import NamedModel, Table, write_table
 from bshmm_jax.files._fitting import Fitted
 from bshmm_jax.files._problem import Problem
 from bshmm_jax.files._replay import Point
-from bshmm_jax.files._words import printable
+from bshmm_jax.files._words import counted, printable
 from bshmm_jax.files._write import free_name, replacing
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def decoded_table(problem: Problem, path: np.ndarray, confidence: np.ndarray) ->
 
 def expectation(confidence: np.ndarray) -> str:
     wrong = np.maximum(1 - confidence, 0).sum(dtype=np.float64)
-    return f"the model expects {wrong:,.1f} of {len(confidence):,} rows to be wrong"
+    return f"the model expects {wrong:,.1f} of {counted(len(confidence), 'row')} to be wrong"
 
 
 def curves_table(curves: dict[str, list[Point]]) -> pd.DataFrame:

@@ -109,6 +109,10 @@ class Problem:
         return Picks.best([self.pick_in(i, budget, strategy, seed) for i in indices], budget)
 
     def pick_in(self, index: int, budget: int, strategy: str, seed: int) -> Picks:
+        if strategy == "domains" and not isinstance(self.named.model, bs.BinarySymmetricHMM):
+            raise ValueError(
+                "the strategy 'domains' needs a symmetric model; fit one, or use 'gain'"
+            )
         batch = self.batches[index]
         budget = min(budget, int(batch.gather(self.open_rows()).sum()))
         if not budget:

@@ -54,7 +54,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def check_fits(path: Path | None, rows: int) -> None:
     """Refuses, before any work is done, a table that `path` cannot hold."""
     suffix = "" if path is None else path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".json", ".parquet"):
+    if suffix in (".xls", ".ods", ".numbers", ".json", ".parquet", ".png", ".pdf", ".svg"):
         raise ValueError(f"{path}: tables are written as .csv, .tsv or .xlsx, not as {suffix}")
     if suffix == ".xlsx" and rows > MAX_WORKBOOK_ROWS:
         raise ValueError(f"{path}: a sheet holds {MAX_WORKBOOK_ROWS:,} rows at most; write a .csv")

@@ -51,6 +51,15 @@ def test_labels_survive_what_people_and_spreadsheets_do(save, table, form):
     assert labels.states(STATES).tolist() == EXPECTED
 
 
+@pytest.mark.parametrize("copy", ["1,310.25", "1.310,25", "1\xa0310,3", "1.31E+03"])
+def test_a_copied_number_may_gain_thousands_marks(save, copy):
+    table = read_table(save("lux,motion\n1310.25,no\n1320.25,no\n"))
+    labels = read_labels(save(f"row;lux;label\n2;{copy};in\n", "labels.csv"), table)
+    assert labels.states(STATES).tolist() == [1, MISSING]
+    with pytest.raises(ValueError, match="no longer matches"):
+        read_labels(save(f"row;lux;label\n3;{copy};in\n", "labels.csv"), table)
+
+
 def test_a_question_mark_is_an_answer_but_no_label(table):
     labels = read_labels(FIXTURES / "labels_v1.csv", table)
     assert labels.words() == ("in", "out")
@@ -77,6 +86,7 @@ def test_rows_added_below_do_not_spoil_labels(save):
         (DATA.replace("03-01", "03-02"), LABELS, "in column 'time'"),
         ("Title\n" + DATA, LABELS, "no longer matches"),
         (DATA, "row,label\n7,in\n", "the data have no row '7'"),
+        (DATA, "row,label\n,in\n", "'' is not the number of a row"),
         (DATA, "row,label\n2,in\n2,out\n", "row 2 of the data two different labels"),
         (DATA, "row,label\n2,in\n3,inn\n", "row 3: the label 'inn' is not one of the states"),
         (DATA, "motion,label\nyes,in\n", "row 2 matches 2 rows"),
