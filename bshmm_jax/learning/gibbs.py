@@ -215,12 +215,12 @@ def sample_committee(
         free, whole_number(size, "size"), whole_number(sweeps, "sweeps"), Plan.of(schedule)
     )
     committee, values = _sampled(key, start, problem, prior, settings)
-    if not is_traced(values) and sweeps >= _LEAST_SWEEPS_TO_JUDGE:
-        if (rhat := float(_rhat(values[:, sweeps // 2 :]))) > _DOUBTFUL_RHAT:
-            warn(
-                f"the committee's chains have not converged (R-hat {rhat:.2f}); raise sweeps, or "
-                "pass the committee back as start"
-            )
+    can_judge = not is_traced(values) and sweeps >= _LEAST_SWEEPS_TO_JUDGE
+    if can_judge and (rhat := float(_rhat(values[:, sweeps // 2 :]))) > _DOUBTFUL_RHAT:
+        warn(
+            f"the committee's chains have not converged (R-hat {rhat:.2f}); raise sweeps, or "
+            "pass the committee back as start"
+        )
     return committee
 
 

@@ -56,7 +56,7 @@ def flat(model: Model, data: Data) -> Data:
     )
 
 
-def run(job: Job, model: Model, data: Data, plan: Plan, **options: Any) -> tuple[PyTree, Array]:
+def run(job: Job, model: PyTree, data: Data, plan: Plan, **options: Any) -> tuple[PyTree, Array]:
     """Runs a job for one model on flat data."""
     return job.on_batch(jax.tree.map(lambda x: x[None], model), data, plan, **options)
 

@@ -84,11 +84,11 @@ def reported(fit: Fit, data: Data, free: Free, tol: Any) -> Fit:
         early = fit.steps < len(fit.log_likelihoods)
         remedy = "try another start or optimizer" if early else "raise max_steps, or fit it again"
         warn(f"the fit has not converged after {fit.steps} steps; {remedy}", 2)
-    if isinstance(model, BinarySymmetricHMM) and not model.J.ndim:
-        if _undetermined(model, data, free):
-            warn(
-                f"{model} is not identifiable: for this much data, q or eps is too near 1/2 to "
-                "tell flips from noise; add data or labels, or hold one of them with fixed=",
-                2,
-            )
+    is_tied = isinstance(model, BinarySymmetricHMM) and not model.J.ndim
+    if is_tied and _undetermined(model, data, free):
+        warn(
+            f"{model} is not identifiable: for this much data, q or eps is too near 1/2 to "
+            "tell flips from noise; add data or labels, or hold one of them with fixed=",
+            2,
+        )
     return fit

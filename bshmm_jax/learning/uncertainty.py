@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
@@ -15,11 +16,11 @@ from bshmm_jax.chain.schedule import Plan, Schedule
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import single
 from bshmm_jax.learning.coordinates import Chart
+from bshmm_jax.learning.hessian import hessian
 from bshmm_jax.learning.problem import (
     Free,
     Names,
     Problem,
-    batch_log_likelihood,
     blanked,
     flat,
     free_fields,
@@ -56,26 +57,16 @@ def _curvature(
     model: Model, data: Data, free: Free, plan: Plan
 ) -> tuple[_Curvature, Bool[Array, " batch"]]:
     data, chart = flat(model, data), Chart.around(model, free)
-
-    def log_likelihood(x: Array) -> tuple[Array, Array]:
-        return batch_log_likelihood(chart.model_at(x), data, plan)
-
-    def row(direction: Array) -> tuple[Array, Array]:
-        gradient = jax.grad(log_likelihood, has_aux=True)
-        return jax.jvp(gradient, (chart.origin,), (direction,), has_aux=True)[1:]
-
-    # A row at a time, so that memory does not grow with the number of parameters.
-    identity = jnp.eye(len(chart.origin), dtype=model.dtype)
-    hessian, ok = lax.map(row, identity)
-    diagonal = -jnp.diagonal(hessian)
+    second, ok = hessian(chart, data, plan)
+    diagonal = -jnp.diagonal(second)
     curved = chart.independent & (diagonal > 0)
     # With a unit diagonal, a small eigenvalue means a flat direction, whatever the units.
     unit = jnp.where(curved, lax.rsqrt(diagonal), 1)
-    scaled = -hessian * unit[:, None] * unit[None]
+    scaled = -second * unit[:, None] * unit[None]
     others = jnp.diag(jnp.where(chart.independent, -1, 1).astype(model.dtype))
     information, axes = jnp.linalg.eigh(jnp.where(curved[:, None] & curved[None], scaled, others))
     axes = axes * jnp.where(chart.independent, unit, 0)[:, None]
-    return blanked(_Curvature(axes, information), ok), ok[0]
+    return blanked(_Curvature(axes, information), ok), ok
 
 
 def _measured(
@@ -101,7 +92,9 @@ def _slopes(model: Model, curvature: _Curvature, free: Free) -> dict[str, Array]
     def parameters(x: Array) -> dict[str, Array]:
         return {name: getattr(chart.model_at(x), name) for name in names}
 
-    along = lambda axis: jax.jvp(parameters, (chart.origin,), (axis,))[1]  # noqa: E731
+    def along(axis: Array) -> dict[str, Array]:
+        return jax.jvp(parameters, (chart.origin,), (axis,))[1]
+
     return jax.vmap(along, 1, -1)(curvature.axes)
 
 
@@ -121,8 +114,8 @@ def standard_errors(
     an error of 0; what the data do not determine has inf.
 
     >>> import bshmm_jax as bs
-    >>> obs = [0] * 75 + [1] * 25
-    >>> errors = bs.standard_errors(bs.BinarySymmetricHMM(0.1, 0.25), obs, labels=[0] * 100, fixed="q")
+    >>> model, obs = bs.BinarySymmetricHMM(0.1, 0.25), [0] * 75 + [1] * 25
+    >>> errors = bs.standard_errors(model, obs, labels=[0] * 100, fixed="q")
     >>> round(float(errors["eps"]), 4)  # √(0.25 * 0.75 / 100)
     0.0433
     """
@@ -130,12 +123,13 @@ def standard_errors(
     free = free_fields(model, fixed)
     curvature = _measured(model, obs, labels, lengths, free, schedule)
     errors = jax.tree.map(partial(_error, curvature), _slopes(model, curvature, free))
-    if not is_traced(errors):
-        if unknown := [name for name, error in errors.items() if jnp.isinf(error).any()]:
-            warn(
-                f"the likelihood has no peak here in {', '.join(unknown)}: the model is not "
-                "fitted to these data, or not identifiable from them"
-            )
+    if is_traced(errors):
+        return errors
+    if unknown := [name for name, error in errors.items() if np.isinf(error).any()]:
+        warn(
+            f"the likelihood has no peak here in {', '.join(unknown)}: the model is not "
+            "fitted to these data, or not identifiable from them"
+        )
     return errors
 
 
@@ -155,7 +149,7 @@ def regime_probability(
     """How sure the data are that m - 1 < 2J/h ≤ m, for a fitted binary symmetric model.
 
     The MAP paths depend on that regime m and on nothing else. (J, h) is taken to be normal about
-    the fit, with the covariance behind `standard_errors`; if they are undetermined, the result is 0.
+    the fit, with the covariance behind `standard_errors`; if they are undetermined, it gives 0.
 
     Args:
         regime: m, or an array of them; by default the model's own.

@@ -143,6 +143,13 @@ def test_tied_step_with_gaps_and_labels_on_a_long_blocked_chain():
     assert_allclose(model.eps, step(0.3, (0, 1), (obs >= 0).sum()), rtol=1e-5)
 
 
+def test_counts_do_not_drift_on_a_long_sequential_chain():
+    start = bs.CategoricalHMM([0.5, 0.5], [[0.7, 0.3], [0.7, 0.3]], [[0.5, 0.5]] * 2)
+    fit = bs.fit_em(start, np.arange(300_000) % 3 // 2, schedule="sequential", **ONE_STEP)
+    assert_allclose(fit.model.transition, start.transition, rtol=2e-6)
+    assert_allclose(fit.model.emission, [[2 / 3, 1 / 3]] * 2, rtol=1e-5)
+
+
 def test_parameters_that_vary_along_the_chain():
     start = bs.BinarySymmetricHMM.per_site([0.1, 0.2, 0.3], [0.1, 0.2, 0.3, 0.4])
     obs, lengths = np.array([[0, 1, 1, 0], [1, 1, 0, 0], [1, 0, 0, 0]]), np.array([4, 4, 2])

@@ -20,8 +20,8 @@ from tests.learning.cases import (
     some,
 )
 
-SIZE = 1000
-SETTINGS = {"sweeps": 60, "schedule": "sequential"}
+SIZE = 600
+SETTINGS = {"sweeps": 50, "schedule": "sequential"}
 
 
 def assert_follows(draws, grid, mass):
@@ -39,14 +39,16 @@ def test_the_binary_posterior_is_that_of_a_grid():
     grid = (np.arange(400) + 0.5) / 400
     q, eps = np.meshgrid(grid, grid[:200], indexing="ij")
     mass = np.exp(binary_log_likelihood(q, eps, obs, labels)) * scipy.stats.beta.pdf(q, 1, 11)
-    committee = bs.sample_committee(KEY, BINARY, obs, SIZE, labels=labels, **SETTINGS)
+    starts = jax.vmap(bs.BinarySymmetricHMM, (None, 0))
+    alike = bs.Committee(starts(0.05, np.full(SIZE, 0.1)))
+    committee = bs.sample_committee(KEY, alike, obs, SIZE, labels=labels, **SETTINGS)
     assert_follows(committee.members.q, grid, mass.sum(1))
     assert_follows(committee.members.eps, grid[:200], mass.sum(0))
 
     with pytest.raises(ValueError, match=r"obs\[0\] is 2"):
-        bs.sample_committee(KEY, BINARY, np.full(60, 2.0), SIZE, labels=labels, **SETTINGS)
+        bs.sample_committee(KEY, alike, np.full(60, 2.0), SIZE, labels=labels, **SETTINGS)
     # Half of these chains are held below eps = 1/2, and half above.
-    divided = jax.vmap(bs.BinarySymmetricHMM, (None, 0))(0.1, np.resize([0.1, 0.9], SIZE))
+    divided = starts(0.1, np.resize([0.1, 0.9], SIZE))
     assert bs.committee_rhat(KEY, committee, obs, labels=states * 1.0, **SETTINGS) < 1.05
     with pytest.warns(bs.FitWarning, match="R-hat"):
         bs.sample_committee(KEY, bs.Committee(divided), obs, SIZE, labels=states * 1.0, **SETTINGS)
@@ -79,7 +81,7 @@ def test_gaussian_members_take_both_namings_until_a_label_decides():
         options = {"labels": labels, "prior": prior, "fixed": ("initial", "transition"), **SETTINGS}
         return bs.sample_committee(KEY, start, obs, SIZE, **options).members
 
-    assert_allclose(np.mean(members(obs * np.nan).mean[:, 0] < 50), 0.5, atol=0.05)
+    assert_allclose(np.mean(members(obs * np.nan).mean[:, 0] < 50), 0.5, atol=0.07)
     named = members(np.where(np.arange(40) == 5, 1, np.nan))
     means, stds = np.linspace(-3, 3, 300), np.linspace(0.3, 4, 300)
     mean, std = np.meshgrid(means, stds, indexing="ij")

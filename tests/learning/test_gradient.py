@@ -50,7 +50,7 @@ def test_an_own_family_with_an_own_optimizer():
     assert np.array_equal(model.transition, start.transition)
     with pytest.warns(bs.FitWarning, match="not converged.*another start or optimizer"):
         overshot = bs.fit_gradient(
-            PoissonHMM(*STICKY, [0.5, 0.5]), counts * 0, labels=states, **options
+            PoissonHMM(*STICKY, [0.5, 0.5]), 1 * (counts == 3), labels=states, **options
         )
     assert np.all(overshot.model.rate > 0)
     with pytest.raises(ValueError, match=r"labels\[0, 0\] is 2"):

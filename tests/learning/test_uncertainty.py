@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit, logit
 
 import bshmm_jax as bs
 from tests.learning.cases import (
@@ -12,9 +13,10 @@ from tests.learning.cases import (
     GAUSSIAN,
     binary_log_likelihood,
     simulate,
+    some,
 )
 
-# Blocks make a Hessian's program three times as large.
+# Blocks take longer to compile.
 SEQUENTIAL = {"schedule": "sequential"}
 
 
@@ -25,7 +27,7 @@ def realisations():
         regimes = bs.regime_probability(fit.model, obs, [2, 3, 4], **SEQUENTIAL)
         return fit, bs.standard_errors(fit.model, obs, **SEQUENTIAL), regimes
 
-    obs = simulate(BINARY, (1000, 1500))[1]
+    obs = simulate(BINARY, (1000, 1500), seed=1)[1]
     obs[-1, 0] = 2
     return obs, *jax.tree.map(np.asarray, jax.jit(jax.vmap(analyse))(obs))
 
@@ -77,6 +79,40 @@ def test_labelled_data_give_the_textbook_errors_and_an_unvisited_state_none():
     assert_allclose(errors["mean"], [*(std / np.sqrt(sites)), np.inf], rtol=1e-3)
     assert_allclose(errors["std"], [*(std / np.sqrt(2 * sites)), np.inf], rtol=1e-3)
     assert not errors["initial"].any()
+
+
+def test_a_ragged_blocked_batch_with_a_zero_and_a_tiny_probability():
+    def model_of(stay, first, second):
+        emission = [[first, 1 - first, 0], [1e-30, second, 1 - second]]
+        return bs.CategoricalHMM(
+            [0.5, 0.5], [[stay[0], 1 - stay[0]], [1 - stay[1], stay[1]]], emission
+        )
+
+    centre, lengths = np.array([0.9, 0.8, 0.4, 0.6]), [150, 97]
+    model = model_of(centre[:2], *centre[2:])
+    obs = some(simulate(model, (2, 150))[1], 0.9)
+
+    def log_likelihood(x):
+        transition = np.array([[x[0], 1 - x[0]], [1 - x[1], x[1]]])
+        emission = np.array([[x[2], 1 - x[2], 0, 1], [1e-30, x[3], 1 - x[3], 1]])
+        total = 0.0
+        for row, length in zip(np.nan_to_num(obs, nan=3).astype(int), lengths, strict=True):
+            weights = np.full(2, 0.5) * emission[:, row[0]]
+            for symbol in row[1:length]:
+                weights = weights @ transition * emission[:, symbol]
+            total += np.log(weights.sum())
+        return total
+
+    def at(logits):
+        return log_likelihood(expit(logit(centre) + logits))
+
+    steps = 1e-3 * np.eye(4)
+    hessian = [[at(a + b) - at(a - b) - at(b - a) + at(-a - b) for a in steps] for b in steps]
+    expected = centre * (1 - centre) * np.sqrt(np.diag(np.linalg.inv(np.divide(hessian, -4e-6))))
+    errors = bs.standard_errors(model, obs, lengths=lengths, fixed="initial", schedule="blocked")
+    found = [*np.diag(errors["transition"]), *np.diag(errors["emission"])]
+    assert_allclose(found, expected, rtol=1e-3)
+    assert errors["emission"][0, 2] == 0
 
 
 def test_requests_without_an_answer_are_refused():
