@@ -11,7 +11,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import MISSING, as_array
 from bshmm_jax.active.answers import Evidence, posed
-from bshmm_jax.active.loop_settings import checked_learning, checked_mistakes, checked_worth
+from bshmm_jax.active.loop_checks import (
+    check_strategy,
+    checked_data,
+    checked_learning,
+    checked_mistakes,
+    checked_worth,
+)
 from bshmm_jax.active.questions import (
     NO_SITES,
     Index,
@@ -24,9 +30,8 @@ from bshmm_jax.active.questions import (
 )
 from bshmm_jax.active.relearning import is_nameless, naming_sites, relearned
 from bshmm_jax.active.selection import _cost, _exclude, select
-from bshmm_jax.active.strategies import STRATEGIES
 from bshmm_jax.inference.counts import whole_number
-from bshmm_jax.inference.data import encoded, given, narrowed, outline, real_sites, sites_shape
+from bshmm_jax.inference.data import outline, real_sites, sites_shape
 from bshmm_jax.inference.decoding import viterbi
 from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.learning.priors import Prior
@@ -112,12 +117,7 @@ class LabellingLoop:
         key: PRNGKeyArray | None = None,
     ) -> None:
         like = outline(model)
-        if not callable(strategy) and strategy not in (*STRATEGIES, "excerpt"):
-            raise ValueError(
-                f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, excerpt, or pass "
-                "a function of (model, obs) that scores each site"
-            )
-        data = given(like, obs, labels, lengths)
+        data = checked_data(model, obs, lengths)
         self._count, shape = like.num_states, sites_shape(like, data.obs)
         self._real = np.asarray(real_sites(data.lengths, shape))
         self._excluded = ~self._real | np.asarray(
@@ -129,13 +129,8 @@ class LabellingLoop:
         self._strategy, self._key = strategy, jax.random.key(0) if key is None else key
         self._learning, self._prior = checked_learning(model, learn, fixed, prior, sweeps), prior
         doubt = checked_mistakes(mistakes, like)
-        if doubt is not None and strategy == "domains":
-            raise ValueError('strategy "domains" needs answers that are right; use "gain"')
+        check_strategy(strategy, model, fallible=doubt is not None)
 
-        smooth(model, data.obs, labels=np.full_like(answers, MISSING), lengths=data.lengths)
-        data = encoded(
-            like, jax.tree.map(jnp.asarray, narrowed(like, data))
-        )  # now known to be good
         self._evidence = Evidence(data.obs, jnp.asarray(answers), data.lengths, doubt)
         self.model, self.curve, self._asked = model, [], np.zeros(shape, bool)
         # Hard questions find the model's errors, and a refit adapts to them, so that they come to
@@ -236,8 +231,8 @@ class LabellingLoop:
             return NO_SITES, np.empty(0)
         model, obs, known = posed(self.model, self._evidence)
         if self._strategy == "excerpt":
-            search = {"model": model, "obs": obs, "length": min(budget, barred.shape[-1]), **known}
-            sites, worth = excerpt_sites(search, barred, self._cost)
+            search = {"model": model, "obs": obs, **known}
+            sites, worth = excerpt_sites(search, budget, barred, self._cost)
             return sites, np.full(len(sites), worth)
         from_path = self._strategy in ("gain", "domains") and not isinstance(model, Committee)
         selection = select(

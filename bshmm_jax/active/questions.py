@@ -74,20 +74,27 @@ def answerer(oracle: Any, real: Bool[np.ndarray, "*batch N"], count: int) -> Cal
 
 
 def excerpt_sites(
-    search: dict[str, Any], barred: Bool[np.ndarray, "*batch N"], cost: Float[np.ndarray, "..."]
+    search: dict[str, Any],
+    budget: int,
+    barred: Bool[np.ndarray, "*batch N"],
+    cost: Float[np.ndarray, "..."],
 ) -> tuple[Sites, float]:
     """The batch's excerpt of the greatest worth for its cost, and that ratio.
+
+    It has `budget` sites, or as many as the longest open stretch.
 
     This is Dinkelbach's iteration: at the price of the best ratio so far, only a better excerpt
     makes a profit. `search` holds the other arguments of `best_excerpt`.
     """
+    walls = np.flatnonzero(np.pad(barred.reshape(-1, barred.shape[-1]), 1, constant_values=True))
+    length = min(budget, int(np.diff(walls).max()) - 1)
     best, price = NO_SITES, 0.0
     while True:
         charge = np.where(barred, np.inf, price * cost)
-        start, stop, profit = map(np.ravel, best_excerpt(**search, cost=charge))
+        start, stop, profit = map(np.ravel, best_excerpt(**search, cost=charge, length=length))
         row = int(profit.argmax())
         sites = row * barred.shape[-1] + np.arange(start[row], stop[row])
-        if not len(sites) or (len(best) and profit[row] <= 0) or np.array_equal(sites, best):
+        if (len(best) and profit[row] <= 0) or np.array_equal(sites, best):
             return best, price
         best, gained = sites, profit[row] / cost.ravel()[sites].sum()
         price += float(gained)
