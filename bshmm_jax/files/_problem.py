@@ -113,6 +113,8 @@ class Problem:
             raise ValueError(
                 "the strategy 'domains' needs a symmetric model; fit one, or use 'gain'"
             )
+        if strategy == "marginal_gain" and len(self.named.states) != 2:
+            raise ValueError("the strategy 'marginal_gain' needs a model of two states; use 'gain'")
         batch = self.batches[index]
         budget = min(budget, int(batch.gather(self.open_rows()).sum()))
         if not budget:
