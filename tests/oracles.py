@@ -8,6 +8,8 @@ import scipy.stats
 
 import bshmm_jax as bs
 
+ENUMERABLE_LENGTH = {1: 5, 2: 9, 3: 6, 4: 5}
+
 
 def log(p):
     with np.errstate(divide="ignore"):
@@ -179,7 +181,18 @@ def mixed_cases(states, count=40, seed=0):
     models = [
         random_categorical(rng, states, zeros=0.3 * (i % 2), coarse=i % 4 < 2) for i in range(count)
     ]
-    return Cases(rng, models, {1: 5, 2: 9, 3: 6, 4: 5}[states])
+    return Cases(rng, models, ENUMERABLE_LENGTH[states])
+
+
+def positive_cases(states, count=40):
+    """Like `mixed_cases`, but with no zero transition, so that the fastest arithmetic runs."""
+    rng = np.random.default_rng([1, states])
+    models = []
+    for i in range(count):
+        chain = random_categorical(rng, states, coarse=i % 4 < 2)
+        rest = random_categorical(rng, states, zeros=0.3 * (i % 2), coarse=i % 4 < 2)
+        models.append(bs.CategoricalHMM(rest.initial, chain.transition, rest.emission))
+    return Cases(rng, models, ENUMERABLE_LENGTH[states])
 
 
 def fits_law(counts, law):

@@ -12,11 +12,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from bshmm_jax.active.reach import links
+from bshmm_jax.active.two_state_gains import Worth, worth
 from bshmm_jax.chain.recursions import ExpectedRewards, Rewards
 from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.states import fold, pick
+from bshmm_jax.chain.states import fold, pick, state_numbers
 from bshmm_jax.chain.trellis import Side, Trellis
-from bshmm_jax.inference.best_paths import BestPaths, preferred_path, tied, toward
+from bshmm_jax.chain.two_states import TwoStateTrellis
+from bshmm_jax.inference.best_paths import BestPaths, least_tied, preferred_path, tied, toward
 from bshmm_jax.inference.chains import layout_of, on_posterior
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import Outcome, job, single
@@ -70,9 +73,33 @@ def _one_side(current: Decoded, posterior: Trellis, reverse: bool) -> Float[Arra
     )
 
 
-def packed_gain(current: Decoded, posterior: Trellis) -> Float[Array, "steps lanes"]:
+def _flips_on(current: Decoded, reverse: bool) -> Bool[Array, "steps lanes"]:
+    """For two states: whether the best way out of the other state is still off the path."""
+    near, far = current.path, current.best.trellis.layout.previous(current.path)
+    near, far = (far, near) if reverse else (near, far)
+    side = current.sides[reverse]
+    beyond, transition = side.beyond.log(), side.transition.log()
+    zero, one = (
+        beyond[:, k] + jnp.where(near == 0, transition[:, 1, k], transition[:, 0, k])
+        for k in (0, 1)
+    )
+    return jnp.where(far == 0, zero, one) < least_tied(
+        jnp.maximum(zero, one), current.best.tolerance
+    )
+
+
+def label_worth(current: Decoded, posterior: Trellis) -> Worth:
+    if isinstance(posterior, TwoStateTrellis):
+        return worth(current.path, (_flips_on(current, False), _flips_on(current, True)), posterior)
+    p = posterior.marginals
     values = _one_side(current, posterior, False) + _one_side(current, posterior, True)
-    return 2 * fold(jnp.add, posterior.marginals * values, -2)[:, 0]
+    wrong = jnp.where(state_numbers(p, 1) == current.path[:, None], 0, p)
+    gain = 2 * fold(jnp.add, p * values, 1)
+    return Worth(gain[:, 0], fold(jnp.add, wrong, 1)[:, 0], links(posterior))
+
+
+def packed_gain(current: Decoded, posterior: Trellis) -> Float[Array, "steps lanes"]:
+    return label_worth(current, posterior).gain
 
 
 @job(differentiable=True, refusal=NOT_MAP)

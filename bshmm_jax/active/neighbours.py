@@ -30,7 +30,8 @@ def walk_outward(
     """
     sites = rows[0].size
     chunk = min(sites, _CPU_CHUNK if plan.tuned_for_cpu else _ACCELERATOR_CHUNK)
-    padded = [jnp.pad(row.ravel(), (chunk, 2 * chunk)) for row in rows]
+    zeros = jnp.zeros(chunk, rows[0].dtype)
+    padded = [jnp.concatenate([zeros, row.ravel(), zeros, zeros]) for row in rows]
 
     def of_chunk(start: Array) -> Float[Array, " chunk"]:
         def at(distance: Any) -> tuple[Array, ...]:

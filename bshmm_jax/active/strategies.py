@@ -9,13 +9,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from bshmm_jax import ising
 from bshmm_jax.active import information
-from bshmm_jax.active.gains import NOT_MAP, decoded, packed_gain
+from bshmm_jax.active.gains import NOT_MAP, decoded, label_worth
 from bshmm_jax.active.reach import links
 from bshmm_jax.active.sitewise import marginal_gain
 from bshmm_jax.chain import philox
 from bshmm_jax.chain.schedule import Plan, Schedule
 from bshmm_jax.chain.semirings import Log
-from bshmm_jax.chain.states import fold, state_numbers
+from bshmm_jax.chain.states import fold
 from bshmm_jax.chain.trellis import Trellis
 from bshmm_jax.inference.best_paths import BestPaths, tied
 from bshmm_jax.inference.chains import layout_of, on_posterior, one_of
@@ -81,10 +81,8 @@ def _errors_removed(model: Model, data: Data, plan: Plan) -> Outcome:
     current = decoded(model, data, plan)
 
     def scores(posterior: Trellis) -> Scores:
-        p, unpack = posterior.marginals, posterior.layout.unpack
-        wrong = fold(jnp.add, jnp.where(state_numbers(p, 1) == current.path[:, None], 0, p), 1)
-        gain = packed_gain(current, posterior) + 2 * wrong[:, 0]
-        return Scores(unpack(gain), unpack(links(posterior)))
+        (gain, wrong, link), unpack = label_worth(current, posterior), posterior.layout.unpack
+        return Scores(unpack(gain + 2 * wrong), unpack(link))
 
     result, possible = on_posterior(scores, model, data, plan)
     return result, possible & current.ok

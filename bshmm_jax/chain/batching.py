@@ -12,13 +12,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from bshmm_jax.chain.schedule import Plan, vary_like
+from bshmm_jax.chain.schedule import Plan, full_lanes, vary_like
 
 Kernel = Callable[[PyTree, PyTree, Plan], PyTree]
 
 # Messages of this many numbers stay in a CPU's cache from one pass to the next.
-_TILE_NUMBERS = 2**18
-_MIN_TILE_LANES = 64
+_TILE_NUMBERS = 2**19
+# With more than two states, doing without blocks is worth leaving the cache for, up to a point.
+_WIDE_TILE_LANES = 240
+_WIDE_TILE_NUMBERS = 2**24
 
 
 def _batch_size(data: PyTree) -> int:
@@ -84,8 +86,9 @@ def in_tiles(
     """
     batch = _batch_size(data)
     tile = max(1, _TILE_NUMBERS // (length * states))
-    if plan.block_steps(tile, length, states) == length:
-        tile = max(tile, _MIN_TILE_LANES)
+    wide = min(batch, _WIDE_TILE_LANES, _WIDE_TILE_NUMBERS // (length * states))
+    if states > 2 and wide >= full_lanes(states):
+        tile = max(tile, wide)
     if not plan.tuned_for_cpu or plan.differentiating or batch < 2 * tile:
         return kernel(model, data, plan)
     tiles = batch // tile

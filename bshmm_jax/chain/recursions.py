@@ -23,7 +23,7 @@ class Bond(NamedTuple):
 
 def through(message: Weights, matrix: Weights) -> Weights:
     """Row vectors (..., K, lanes) times matrices (..., K, K, lanes)."""
-    return (message[..., :, None, :] * matrix).sum(-3)[..., 0, :, :]
+    return message[..., :, None, :].dot(matrix, -3)[..., 0, :, :]
 
 
 def _matrix_norm(matrix: Weights) -> Weights:
@@ -45,7 +45,11 @@ class Products(Recursion):
     backward: bool = False
     bond: Callable[[PyTree], Bond] = lambda site: site
 
-    def _cross(self, rows: Weights, bond: Bond) -> Weights:
+    @property
+    def prefetch(self) -> bool:
+        return self.backward
+
+    def cross(self, rows: Weights, bond: Bond) -> Weights:
         if self.backward:
             return through(rows * bond.evidence, bond.transition.swap_states())
         return through(rows, bond.transition) * bond.evidence
@@ -57,11 +61,11 @@ class Products(Recursion):
         return message.of(Factor.of_log(log))
 
     def step(self, message: Weights, site: PyTree) -> Weights:
-        return self._cross(message / message.sum(-2), self.bond(site))
+        return self.cross(message / message.sum(-2), self.bond(site))
 
     def extend(self, element: Weights, site: PyTree) -> Weights:
         bond = jax.tree.map(lambda x: x[None], self.bond(site))
-        return self._cross(element / _matrix_norm(element), bond)
+        return self.cross(element / _matrix_norm(element), bond)
 
     def apply(self, element: Weights, message: Weights) -> Weights:
         return through(message / message.sum(-2), element / _matrix_norm(element))
@@ -80,6 +84,7 @@ class Pointers(Recursion):
 
     states: int
     choose: Callable[[PyTree, Int[Array, "n lanes"]], Int[Array, "n lanes"]]
+    prefetch = True
 
     def identity(self, message: Int[Array, "1 lanes"]) -> Int[Array, "K lanes"]:
         numbers = jnp.arange(self.states, dtype=message.dtype)
@@ -118,6 +123,7 @@ class ExpectedRewards(Recursion):
     """
 
     rewards: Callable[[PyTree], Rewards]
+    prefetch = True
 
     def element(self, site: PyTree) -> Rewards:
         return self.rewards(site)
@@ -136,6 +142,29 @@ class ExpectedRewards(Recursion):
         return Rewards(pointer, kernel, self.apply(second, first.offset))
 
 
+@dataclass(frozen=True)
+class Affine(Recursion):
+    """x' = factor * x + offset, for each array of a message.
+
+    Attributes:
+        terms: the factors and the offsets at a site, each shaped like the message.
+    """
+
+    terms: Callable[[PyTree], tuple[PyTree, PyTree]]
+
+    def element(self, site: PyTree) -> tuple[PyTree, PyTree]:
+        return self.terms(site)
+
+    def identity(self, message: PyTree) -> tuple[PyTree, PyTree]:
+        return jax.tree.map(jnp.ones_like, message), jax.tree.map(jnp.zeros_like, message)
+
+    def apply(self, element: tuple[PyTree, PyTree], message: PyTree) -> PyTree:
+        return jax.tree.map(lambda factor, offset, x: factor * x + offset, *element, message)
+
+    def compose(self, first: tuple[PyTree, PyTree], second: PyTree) -> tuple[PyTree, PyTree]:
+        return jax.tree.map(jnp.multiply, first[0], second[0]), self.apply(second, first[1])
+
+
 class _OwnMap(Recursion):
     """A recursion whose maps are messages themselves, with 0 for the identity."""
 
@@ -146,8 +175,18 @@ class _OwnMap(Recursion):
         return self.apply(second, first)
 
 
+@dataclass(frozen=True)
 class Latest(_OwnMap):
-    """The latest value that is not 0."""
+    """The latest value that is not 0.
+
+    Attributes:
+        value: the value at a site.
+    """
+
+    value: Callable[[PyTree], Int8[Array, " lanes"]] = lambda site: site
+
+    def element(self, site: PyTree) -> Int8[Array, " lanes"]:
+        return self.value(site)
 
     def apply(self, element: Int8[Array, " lanes"], message: Array) -> Int8[Array, " lanes"]:
         return jnp.where(element == 0, message, element)

@@ -11,11 +11,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree, Shaped
 
+from bshmm_jax.chain.walks import Span, along_lanes, unfused, walk, where_lanes
+from bshmm_jax.chain.walks import vary_like as vary_like
+
 Schedule = Literal["auto", "sequential", "blocked"]
 
 _BLOCK_STEPS = 125
 # A CPU step costs little more for this many lanes than for one, and they still fit its L1 cache.
 _CPU_LANES = 1024
+_WORTH_A_PASS = 2**15
 
 
 class Plan(NamedTuple):
@@ -41,13 +45,20 @@ class Plan(NamedTuple):
         if self.schedule == "blocked":
             return _fitting(min(_BLOCK_STEPS, math.isqrt(length)), length)
         if self.tuned_for_cpu:
-            # Composing costs `states` times more than applying, which only idle lanes repay.
-            if batch * states**2 >= 128 or length < 256:
+            if batch >= full_lanes(states) or length < 256:
                 return length
             return _fitting(max(math.isqrt(length) // 4, batch * length // _CPU_LANES), length)
         if states > 16 or length < 4 * _BLOCK_STEPS:
             return length
         return _fitting(_BLOCK_STEPS, length)
+
+
+def full_lanes(states: int) -> int:
+    """The batch from which a CPU is faster without blocks. One state stands for messages of a byte.
+
+    Composing costs `states` times more than applying, which only idle lanes repay.
+    """
+    return {1: 384, 2: 192}.get(states, max(1, 256 // states**2))
 
 
 def _fitting(steps: int, length: int) -> int:
@@ -58,6 +69,11 @@ def _fitting(steps: int, length: int) -> int:
 
 class Recursion(ABC):
     """A map on a small message at each site, in a form in which consecutive maps compose."""
+
+    @property
+    def prefetch(self) -> bool:
+        """Whether a step takes its site apart by state; see `walk`."""
+        return False
 
     def element(self, site: PyTree) -> PyTree:
         """The map at a site."""
@@ -82,33 +98,6 @@ class Recursion(ABC):
         return self.compose(element, self.element(site))
 
 
-class Span(NamedTuple):
-    """The steps at which each lane is active. At the others its message passes unchanged."""
-
-    start: Int[Array, " lanes"]
-    stop: Int[Array, " lanes"]
-
-    def holds(self, step: Int[Array, ""]) -> Bool[Array, " lanes"]:
-        return (self.start <= step) & (step < self.stop)
-
-
-def along_lanes(mask: Shaped[Array, "... lanes"], like: Array) -> Shaped[Array, "... lanes"]:
-    """Inserts axes before the lanes of `mask` until it has the rank of `like`."""
-    return mask.reshape(*mask.shape[:-1], *[1] * (like.ndim - mask.ndim), mask.shape[-1])
-
-
-def _where(mask: Bool[Array, "... lanes"], new: PyTree, old: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(along_lanes(mask, a), a, b), new, old)
-
-
-def vary_like(tree: PyTree, others: PyTree) -> PyTree:
-    """`tree`, marked as differing between the devices of a `shard_map` wherever `others` do."""
-    never = jnp.zeros((), bool)
-    for other in jax.tree.leaves(others):
-        never |= jnp.zeros_like(other, bool, shape=())
-    return jax.tree.map(lambda x: jnp.where(never, x, x), tree)
-
-
 @dataclass(frozen=True)
 class Layout:
     """A batch of sequences cut into blocks of `steps` sites, each block in a lane of its own.
@@ -120,6 +109,7 @@ class Layout:
     length: int
     steps: int
     lengths: Int[Array, " batch"] | None = None
+    for_cpu: bool = False
 
     @classmethod
     def choose(
@@ -127,7 +117,13 @@ class Layout:
     ) -> "Layout":
         # Two steps or more, since a packed array of one step stands for a constant.
         steps = max(2, plan.block_steps(batch, length, states))
-        return cls(batch, length, min(length, steps), lengths)
+        return cls(
+            batch,
+            length,
+            min(length, steps),
+            lengths,
+            plan.tuned_for_cpu and not plan.differentiating,
+        )
 
     @property
     def blocks(self) -> int:
@@ -165,11 +161,31 @@ class Layout:
         """True at each sequence's last site."""
         return jnp.arange(1, self.steps + 1, dtype=jnp.int32)[:, None] == self.sites.stop[None]
 
+    def starting_with(self, first: PyTree, packed: PyTree) -> PyTree:
+        """`packed`, with `first`, shaped (..., batch), at each sequence's first site."""
+
+        def put(first: Array, x: Array) -> Array:
+            x = self.stored(x)
+            row = where_lanes(self._block == 0, self.spread(first), x[0])
+            return lax.dynamic_update_index_in_dim(x, row, 0, 0)
+
+        return jax.tree.map(put, first, packed)
+
+    def cleared(self, x: Shaped[Array, "batch length K"]) -> Shaped[Array, "batch length K"]:
+        """An unpacked array, with zeros past each sequence's length."""
+        if self.lengths is None:
+            return x
+        return jnp.where(jnp.arange(self.length)[None, :, None] < self.lengths[:, None, None], x, 0)
+
     def within(self, span: Span, packed: Array, fill: Any) -> Array:
         """A packed array with `fill` outside the span."""
         step = jnp.arange(self.steps)[:, None]
         inside = (span.start[None] <= step) & (step < span.stop[None])
         return jnp.where(along_lanes(inside, packed), packed, fill)
+
+    def stored(self, x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
+        """`x`, computed in a pass of its own where that is faster."""
+        return unfused(x) if self.for_cpu and x.size >= _WORTH_A_PASS else x
 
     def pack(
         self, x: Shaped[Array, "#batch length ..."], fill: Any = 0
@@ -179,15 +195,15 @@ class Layout:
         padding = [(0, 0), (0, self.blocks * self.steps - self.length), *[(0, 0)] * len(site)]
         x = jnp.pad(x, padding, constant_values=fill)
         x = jnp.broadcast_to(x, (self.batch, self.blocks * self.steps, *site))
-        return jnp.moveaxis(x.reshape(self.lanes, self.steps, *site), 0, -1)
+        return self.stored(jnp.moveaxis(x.reshape(self.lanes, self.steps, *site), 0, -1))
 
     def unpack(
         self, packed: Shaped[Array, "steps ... lanes"], fill: Any = 0
     ) -> Shaped[Array, "batch length ..."]:
-        """The inverse of `pack`, with `fill` past each sequence's length."""
-        if self.lengths is not None:
+        """The inverse of `pack`, with `fill` past each sequence's length unless it is None."""
+        if self.lengths is not None and fill is not None:
             packed = self.within(self.sites, packed, fill)
-        x = jnp.moveaxis(packed, -1, 0)
+        x = self.stored(jnp.moveaxis(packed, -1, 0))
         return x.reshape(self.batch, -1, *x.shape[2:])[:, : self.length]
 
     def per_lane(self, x: Shaped[Array, "#batch ..."]) -> Shaped[Array, "... #lanes"]:
@@ -213,11 +229,15 @@ class Layout:
 
     def previous(self, packed: PyTree) -> PyTree:
         """At each site, the value of the site before; arbitrary at a sequence's first site."""
-        return jax.tree.map(lambda x: jnp.concatenate([jnp.roll(x[-1:], 1, -1), x[:-1]]), packed)
+        return jax.tree.map(
+            lambda x: self.stored(jnp.concatenate([jnp.roll(x[-1:], 1, -1), x[:-1]])), packed
+        )
 
     def following(self, packed: PyTree) -> PyTree:
         """At each site, the value of the site after; arbitrary at a sequence's last site."""
-        return jax.tree.map(lambda x: jnp.concatenate([x[1:], jnp.roll(x[:1], -1, -1)]), packed)
+        return jax.tree.map(
+            lambda x: self.stored(jnp.concatenate([x[1:], jnp.roll(x[:1], -1, -1)])), packed
+        )
 
     def sum(self, packed: Shaped[Array, "steps ... lanes"], span: Span) -> Array:
         """Each sequence's sum over the span, shaped (batch, ...)."""
@@ -238,7 +258,7 @@ class Layout:
 
         shape = jax.eval_shape(term, jax.tree.map(lambda x: x[0], sites))
         zeros = jnp.zeros(shape.shape, shape.dtype)
-        (total, _), _ = self._walk(add, (zeros, zeros), sites, span, False, None)
+        (total, _), _ = walk(add, (zeros, zeros), sites, self.steps, span, prefetch=self.for_cpu)
         return self._sum_blocks(total)
 
     def scan(
@@ -269,7 +289,10 @@ class Layout:
             if totals is None:
                 totals = self.totals(recursion, start, sites, span, reverse)
             message = self._enter_blocks(recursion, message, totals, reverse)
-        message, emitted = self._walk(recursion.step, message, sites, span, reverse, emit)
+        prefetch = self.for_cpu and recursion.prefetch
+        message, emitted = walk(
+            recursion.step, message, sites, self.steps, span, reverse, prefetch, emit
+        )
         end = 0 if reverse else -1
         return jax.tree.map(lambda x: self.by_sequence(x)[..., end], message), emitted
 
@@ -298,7 +321,8 @@ class Layout:
     ) -> PyTree:
         """The composed map of each block."""
         identity = recursion.identity(jax.tree.map(self.spread, start))
-        return self._walk(recursion.extend, identity, sites, span, reverse, None)[0]
+        prefetch = self.for_cpu and recursion.prefetch
+        return walk(recursion.extend, identity, sites, self.steps, span, reverse, prefetch)[0]
 
     def _enter_blocks(
         self, recursion: Recursion, start: PyTree, totals: PyTree, reverse: bool
@@ -311,36 +335,8 @@ class Layout:
 
         def double(reach: PyTree, distance: Array) -> tuple[PyTree, None]:
             joined = recursion.compose(earlier(reach, distance), reach)
-            return _where(blocks_before >= distance, joined, reach), None
+            return where_lanes(blocks_before >= distance, joined, reach), None
 
         distances = 2 ** jnp.arange((self.blocks - 2).bit_length(), dtype=jnp.int32)
         reach, _ = lax.scan(double, totals, distances)
-        return _where(blocks_before > 0, recursion.apply(earlier(reach, 1), start), start)
-
-    def _walk(
-        self,
-        advance: Callable[[PyTree, PyTree], PyTree],
-        carry: PyTree,
-        sites: PyTree,
-        span: Span | None,
-        reverse: bool,
-        emit: Callable[[PyTree, PyTree, PyTree], PyTree] | None,
-    ) -> tuple[PyTree, PyTree]:
-        leaves, structure = jax.tree.flatten(sites)
-        constant = [x[0] if len(x) == 1 else None for x in leaves]
-        varying = [None if len(x) == 1 else x for x in leaves]
-
-        def body(before: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
-            step, row = inputs
-            site = structure.unflatten(
-                c if x is None else x for c, x in zip(constant, row, strict=True)
-            )
-            after = advance(before, site)
-            if span is not None:
-                after = _where(span.holds(step), after, before)
-            return after, emit and emit(before, after, site)
-
-        steps = jnp.arange(self.steps, dtype=jnp.int32)
-        # A gradient then stores one message a site, not every intermediate value.
-        lean_body = jax.checkpoint(body, prevent_cse=False)
-        return lax.scan(lean_body, vary_like(carry, leaves), (steps, varying), reverse=reverse)
+        return where_lanes(blocks_before > 0, recursion.apply(earlier(reach, 1), start), start)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bshmm_jax.chain.factors import Factor
-from bshmm_jax.chain.states import fold
+from bshmm_jax.chain.states import fold, fold_pairs
 
 
 class Weights(ABC):
@@ -34,6 +34,10 @@ class Weights(ABC):
 
     def linear(self) -> Float[Array, "..."]:
         return jnp.exp(self.log())
+
+    def dot(self, other: Self, axis: int) -> Self:
+        """The sum of products along an axis."""
+        return (self * other).sum(axis)
 
     def over(self, total: Self) -> Float[Array, "..."]:
         """The ratio to `total`, as plain numbers."""
@@ -81,6 +85,9 @@ class Linear(Weights):
     def sum(self, axis: int) -> Self:
         return type(self)(fold(jnp.add, self.value, axis))
 
+    def dot(self, other: Self, axis: int) -> Self:
+        return type(self)(fold_pairs(jnp.add, jnp.multiply, self.value, other.value, axis))
+
     def log(self) -> Float[Array, "..."]:
         return jnp.log(self.value)
 
@@ -108,6 +115,9 @@ class Max(Weights):
     def sum(self, axis: int) -> Self:
         return type(self)(fold(jnp.maximum, self.value, axis))
 
+    def dot(self, other: Self, axis: int) -> Self:
+        return type(self)(fold_pairs(jnp.maximum, jnp.add, self.value, other.value, axis))
+
     def log(self) -> Float[Array, "..."]:
         return self.value
 
@@ -116,6 +126,8 @@ class Max(Weights):
 @dataclass(frozen=True)
 class Log(Max):
     """Logarithms with their true sum: safe for any weights."""
+
+    dot = Weights.dot
 
     def sum(self, axis: int) -> Self:
         shift = finite_or_zero(fold(jnp.maximum, self.value, axis))

@@ -24,6 +24,15 @@ def fold(combine: Callable, x: Shaped[Array, "..."], axis: int) -> Shaped[Array,
     return reduce(combine, [lax.slice_in_dim(x, k, k + 1, axis=axis) for k in range(size)])
 
 
+def fold_pairs(combine: Callable, pair: Callable, x: Array, y: Array, axis: int) -> Array:
+    """`fold(combine, pair(x, y), axis)`, without ever storing all the pairs."""
+    size = max(x.shape[axis], y.shape[axis])
+    if size > _UNROLL_LIMIT or x.shape[axis] != y.shape[axis]:
+        return fold(combine, pair(x, y), axis)
+    parts = ([lax.slice_in_dim(z, k, k + 1, axis=axis) for k in range(size)] for z in (x, y))
+    return reduce(combine, map(pair, *parts))
+
+
 def state_numbers(like: Shaped[Array, "..."], axis: int) -> Int[Array, "..."]:
     """0..K-1 along `axis`, with the rank of `like`."""
     shape = [1] * like.ndim

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
+from bshmm_jax.chain.evidence import Evidence, Symbols, TabledEvidence
 from bshmm_jax.chain.factors import Factor
 from bshmm_jax.chain.recursions import Bond, Products, through
-from bshmm_jax.chain.schedule import Layout, Plan
-from bshmm_jax.chain.semirings import Dual, Linear, Log, Weights, finite_or_zero
-from bshmm_jax.chain.states import fold
+from bshmm_jax.chain.schedule import Layout
+from bshmm_jax.chain.semirings import Weights
 
 
 class Chain(NamedTuple):
@@ -36,44 +36,61 @@ def pack_transition(layout: Layout, x: Float[Array, "#batch #length K K"]) -> Ar
 
 @dataclass(frozen=True)
 class Trellis:
-    """A packed chain. Its messages are computed on first use.
-
-    Attributes:
-        bonds: the weights, with each site's evidence scaled so that its largest is 1.
-        log_scale: (steps, 1, lanes), the logarithm of what the evidence was divided by.
-    """
+    """A packed chain. Its messages are computed on first use."""
 
     layout: Layout
-    bonds: Bond
-    log_scale: Float[Array, "steps 1 lanes"]
+    transition: Weights
+    evidence: Evidence
 
     @classmethod
-    def of(cls, chain: Chain, layout: Layout, semiring: type[Weights]) -> "Trellis":
+    def of(
+        cls, chain: Chain, layout: Layout, semiring: type[Weights], symbols: Symbols | None = None
+    ) -> Self:
+        """`symbols` give the chain's evidence again, in a form that is faster to read."""
         transition = jax.tree.map(lambda x: pack_transition(layout, x), chain.transition)
-        evidence = jax.tree.map(layout.pack, chain.evidence)
-        log_scale = lax.stop_gradient(finite_or_zero(fold(jnp.maximum, evidence.log, -2)))
-        bonds = Bond(semiring.of(transition), semiring.of(evidence.scaled_down(log_scale)))
-        return cls(layout, bonds, log_scale)
+        if symbols is None:
+            evidence = Evidence(chain.evidence, layout, semiring)
+        else:
+            evidence = TabledEvidence(symbols, chain.evidence, layout, semiring)
+        return cls(layout, semiring.of(transition), evidence)
 
     @property
     def semiring(self) -> type[Weights]:
-        return type(self.bonds.evidence)
+        return type(self.transition)
 
-    @cached_property
-    def _start(self) -> Weights:
-        return self.layout.first(self.bonds.evidence)
+    @property
+    def bonds(self) -> Bond:
+        """The weights, with each site's evidence divided by `exp(log_scale)`."""
+        return Bond(self.transition, self.evidence.packed)
+
+    @property
+    def log_scale(self) -> Float[Array, "steps 1 lanes"]:
+        return self.evidence.log_scale
+
+    @property
+    def sites(self) -> PyTree:
+        """The least that a pass must read; `bond` gives a step's weights from it."""
+        return self.transition, self.evidence.sites
+
+    def bond(self, site: PyTree) -> Bond:
+        return Bond(site[0], self.evidence.weights(site[1]))
 
     @cached_property
     def _totals(self) -> Weights | None:
-        if self.layout.blocks == 1:
+        layout, forward = self.layout, Products(bond=self.bond)
+        if layout.blocks == 1:
             return None
-        return self.layout.totals(Products(), self._start, self.bonds, self.layout.bonds, False)
+        return layout.totals(forward, self.evidence.first, self.sites, layout.bonds, False)
+
+    def totals(self, reverse: bool) -> Weights | None:
+        """The product over each block, which serves both directions."""
+        return self._totals.swap_states() if self._totals and reverse else self._totals
 
     @cached_property
     def _forward(self) -> tuple[Weights, Weights]:
-        layout = self.layout
+        layout, start = self.layout, self.evidence.first
         return layout.scan(
-            Products(), self._start, self.bonds, span=layout.bonds, totals=self._totals
+            Products(bond=self.bond), start, self.sites, span=layout.bonds, totals=self._totals
         )
 
     @property
@@ -82,18 +99,38 @@ class Trellis:
         return self._forward[1]
 
     @property
+    def behind(self) -> Weights:
+        """The forward message of the site before, up to a factor."""
+        return self.layout.previous(self.forward)
+
+    @property
     def end(self) -> Weights:
-        """(K, batch): the forward message at each sequence's last site."""
+        """(K, batch): the forward message at each sequence's last site, up to a factor."""
         return self._forward[0]
+
+    def _backward_pass(self, keep: Callable[[Weights, PyTree], PyTree], aids: PyTree) -> PyTree:
+        ones = self.semiring.of(Factor.of_log(jnp.zeros_like(self.end.log())))
+        return self.layout.scan(
+            Products(backward=True, bond=lambda site: self.bond(site[0])),
+            ones,
+            (self.sites, aids),
+            span=self.layout.bonds,
+            reverse=True,
+            emit=lambda before, after, site: keep(before, site[1]),
+            totals=self.totals(True),
+        )[1]
 
     @cached_property
     def backward(self) -> Weights:
         """(steps, K, lanes): the weight of the data after each site, given its state."""
-        ones = self.semiring.of(Factor.of_log(jnp.zeros_like(self._start.log())))
-        totals = self._totals and self._totals.swap_states()
-        return self.layout.along_bonds(
-            Products(backward=True), ones, self.bonds, True, totals=totals
+        return self._backward_pass(lambda message, _: message, None)
+
+    def smoothed(self) -> Float[Array, "batch N K"]:
+        """`marginals`, unpacked, without storing the backward messages."""
+        packed = self._backward_pass(
+            lambda ahead, behind: (behind * ahead).shares(-2), self.forward
         )
+        return self.layout.cleared(self.layout.unpack(packed, None))
 
     @property
     def transition_out(self) -> Weights:
@@ -119,13 +156,13 @@ class Trellis:
     @cached_property
     def pairs(self) -> "Pairs":
         ahead = self.bonds.evidence * self.backward
-        return Pairs(self.layout.previous(self.forward), self.bonds.transition, ahead)
+        return Pairs(self.behind, self.bonds.transition, ahead)
 
     def side(self, reverse: bool) -> "Side":
         """Each bond as a pass meets it, from the first site on or from the last site back."""
         if reverse:
             return Side(self.pairs.ahead, self.bonds.transition)
-        return Side(self.layout.previous(self.forward), self.bonds.transition.swap_states())
+        return Side(self.behind, self.bonds.transition.swap_states())
 
     def sensitivities(self, chain: Chain) -> tuple[Array, Array]:
         """The derivative of `log_total` in each mantissa of `chain`, with a row for each sequence.
@@ -189,22 +226,3 @@ class Pairs(NamedTuple):
 
     def marginals(self) -> Float[Array, "... K K lanes"]:
         return self.weights().over(self.total())
-
-
-def with_posterior(
-    use: Callable[[Trellis], PyTree], chain: Callable[[], Chain], layout: Layout, plan: Plan
-) -> PyTree:
-    """Calls `use` on the sum-product trellis, in the fastest arithmetic that is safe.
-
-    `chain` is a function so that the evidence is computed inside the branch that reads it, where
-    the two can fuse.
-    """
-
-    def in_semiring(semiring: type[Weights]) -> Callable[[], PyTree]:
-        return lambda: use(Trellis.of(chain(), layout, semiring))
-
-    if plan.differentiating:
-        return in_semiring(Dual)()
-    log_transition = chain().transition.log
-    safe = (jnp.exp(log_transition) >= Linear.smallest_transition(log_transition.dtype)).all()
-    return lax.cond(safe, in_semiring(Linear), in_semiring(Log))

@@ -10,13 +10,14 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from bshmm_jax._arrays import MISSING, index_dtype, spins_of
 from bshmm_jax.chain.batching import each
+from bshmm_jax.chain.evidence import Symbols
 from bshmm_jax.chain.factors import Factor
 from bshmm_jax.chain.recursions import Bond, Latest, Pointers, Products
 from bshmm_jax.chain.schedule import Layout
 from bshmm_jax.chain.semirings import Log, Max, Weights
 from bshmm_jax.chain.states import draw, fold, lowest, pick, state_numbers
-from bshmm_jax.chain.trellis import Chain, Side, Trellis
-from bshmm_jax.inference.chains import assemble, chain_of
+from bshmm_jax.chain.trellis import Side, Trellis
+from bshmm_jax.inference.chains import assemble, max_trellis
 from bshmm_jax.inference.data import Data
 from bshmm_jax.models import couplings
 from bshmm_jax.models.base import Model
@@ -39,19 +40,26 @@ def _whole_scores(coupling: Float[Array, " B"], cost: Array | int) -> tuple[Arra
     return jnp.where(coupling >= 0, 0, loss), jnp.where(coupling <= 0, 0, loss)
 
 
-def _whole_number_chain(model: BinarySymmetricHMM, data: Data) -> Chain:
-    """A chain with the model's MAP paths, whose scores add without rounding."""
+def _whole_number_trellis(model: BinarySymmetricHMM, data: Data, layout: Layout) -> Trellis:
+    """A trellis with the model's MAP paths, whose scores add without rounding."""
     J, h = jnp.broadcast_arrays(model.J, model.h)
     transition = symmetric_matrix(*_whole_scores(J, couplings.flip_cost(J, h)))
-    evidence = each(symmetric_evidence, data.obs, *_whole_scores(h, 4))
+    scores = _whole_scores(h, 4)
+    evidence = each(symmetric_evidence, data.obs, *scores)
     initial = jnp.zeros((1, 2), J.dtype)
-    return assemble(*map(Factor.of_log, (initial, transition, evidence)), data.labels)
+    chain = assemble(*(Factor.of_log(x) for x in (initial, transition, evidence)), data.labels)
+    symbols = Symbols(symmetric_matrix(*scores), data.obs, data.labels)
+    return Trellis.of(chain, layout, Max, symbols)
+
+
+def least_tied(best: Float[Array, "*shape"], tolerance: float) -> Float[Array, "*shape"]:
+    """The lowest score that ties with `best`."""
+    return best - tolerance * (1 + jnp.abs(best)) if tolerance else best
 
 
 def tied(scores: Float[Array, "... K lanes"], tolerance: float) -> Bool[Array, "... K lanes"]:
     """Which states have the best score."""
-    best = fold(jnp.maximum, scores, -2)
-    return scores >= (best - tolerance * (1 + jnp.abs(best)) if tolerance else best)
+    return scores >= least_tied(fold(jnp.maximum, scores, -2), tolerance)
 
 
 def toward(allowed: Bool[Array, "... K lanes"], hint: Int[Array, " lanes"] | None) -> Array:
@@ -105,8 +113,8 @@ class BestPaths:
     @classmethod
     def of(cls, model: Model, data: Data, layout: Layout) -> Self:
         if isinstance(model, BinarySymmetricHMM) and has_regime(model):
-            return cls(Trellis.of(_whole_number_chain(model, data), layout, Max), 0)
-        return cls(Trellis.of(chain_of(model, data), layout, Max), float_tolerance(model.dtype))
+            return cls(_whole_number_trellis(model, data, layout), 0)
+        return cls(max_trellis(model, data, layout), float_tolerance(model.dtype))
 
     def nearest(self, hint: Int[Array, "steps lanes"] | None) -> Int[Array, "steps lanes"]:
         """The MAP path whose ties go, from the last site back, to `hint` or the lowest state."""

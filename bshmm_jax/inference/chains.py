@@ -1,17 +1,24 @@
 """From a model and a flat batch of data to the chain that recursions run on."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
 from bshmm_jax.chain.batching import each
+from bshmm_jax.chain.evidence import Symbols
 from bshmm_jax.chain.factors import Factor
 from bshmm_jax.chain.schedule import Layout, Plan
-from bshmm_jax.chain.trellis import Chain, Trellis, with_posterior
+from bshmm_jax.chain.semirings import Dual, Linear, Log, Max, Weights
+from bshmm_jax.chain.trellis import Chain, Trellis
+from bshmm_jax.chain.two_states import TwoStateTrellis
 from bshmm_jax.inference.data import Data
 from bshmm_jax.models.base import Model
+from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.general import CategoricalHMM
 
 
 def one_of(models: PyTree) -> PyTree:
@@ -57,13 +64,39 @@ def chain_of(model: Model, data: Data) -> Chain:
     )
 
 
+def symbols_of(model: Model, data: Data) -> Symbols | None:
+    """The evidence as a table, if it is one that holds all along the chain."""
+    like = one_of(model)
+    same_noise = isinstance(like, BinarySymmetricHMM) and like.h.ndim == 0
+    if not (same_noise or (isinstance(like, CategoricalHMM) and not like.site_shape)):
+        return None
+    alphabet = jnp.arange(like.num_symbols, dtype=data.obs.dtype)
+    log_table = each(lambda model: model.evidence_factor(alphabet).log, model)
+    return Symbols(log_table, data.obs, data.labels)
+
+
+def max_trellis(model: Model, data: Data, layout: Layout) -> Trellis:
+    return Trellis.of(chain_of(model, data), layout, Max, symbols_of(model, data))
+
+
 def on_posterior(
     use: Callable[[Trellis], PyTree], model: Model, data: Data, plan: Plan
 ) -> tuple[PyTree, Bool[Array, " batch"]]:
-    """What `use` makes of the sum-product trellis, and which sequences are possible."""
-    return with_posterior(
-        lambda trellis: (use(trellis), trellis.possible),
-        lambda: chain_of(model, data),
-        layout_of(model, data, plan),
-        plan,
-    )
+    """What `use` makes of the sum-product trellis, and which sequences are possible.
+
+    The trellis is in the fastest arithmetic that is safe.
+    """
+    layout = layout_of(model, data, plan)
+
+    def branch(kind: type[Trellis], semiring: type[Weights]) -> tuple[PyTree, Array]:
+        # The evidence is computed inside the branch that reads it, where the two can fuse.
+        symbols = None if plan.differentiating else symbols_of(model, data)
+        trellis = kind.of(chain_of(model, data), layout, semiring, symbols)
+        return use(trellis), trellis.possible
+
+    if plan.differentiating:
+        return branch(Trellis, Dual)
+    log_transition = each(lambda model: model.transition_factor().log, model)
+    safe = (jnp.exp(log_transition) >= Linear.smallest_transition(log_transition.dtype)).all()
+    fastest = TwoStateTrellis if one_of(model).num_states == 2 else Trellis
+    return lax.cond(safe, partial(branch, fastest, Linear), partial(branch, Trellis, Log))

@@ -11,11 +11,9 @@ from bshmm_jax._arrays import MISSING
 from bshmm_jax.chain import philox
 from bshmm_jax.chain.batching import in_tiles
 from bshmm_jax.chain.schedule import Layout, Plan, Schedule
-from bshmm_jax.chain.semirings import Max
-from bshmm_jax.chain.trellis import Trellis
 from bshmm_jax.inference import best_paths, integer_viterbi
 from bshmm_jax.inference.best_paths import BestPaths, has_regime
-from bshmm_jax.inference.chains import chain_of, layout_of, one_of
+from bshmm_jax.inference.chains import layout_of, max_trellis, one_of
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import Outcome, job, single
 from bshmm_jax.models.base import Model
@@ -34,9 +32,15 @@ def decode_any(model: Model, data: Data, plan: Plan) -> Outcome:
     return layout.unpack(path, MISSING), best.trellis.possible
 
 
+def _decode_bytes(model: BinarySymmetricHMM, data: Data, plan: Plan) -> Outcome:
+    layout = Layout.choose(plan, *data.obs.shape, 1, data.lengths)
+    path = integer_viterbi.decode(model, data, layout)
+    return path, jnp.ones_like(path, bool, shape=layout.batch)
+
+
 @job(tiled=False, path_name="prefer")
 def viterbi_job(model: Model, data: Data, plan: Plan) -> Outcome:
-    batch, length = data.obs.shape[:2]
+    length = data.obs.shape[1]
 
     def in_floats() -> Outcome:
         return in_tiles(decode_any, model, data, plan, length, one_of(model).num_states)
@@ -45,10 +49,7 @@ def viterbi_job(model: Model, data: Data, plan: Plan) -> Outcome:
         return in_floats()
 
     def in_bytes() -> Outcome:
-        path = integer_viterbi.decode(
-            model, data, Layout.choose(plan, batch, length, 1, data.lengths)
-        )
-        return path, jnp.ones_like(path, bool, shape=batch)
+        return in_tiles(_decode_bytes, model, data, plan, length, 1)
 
     return lax.cond(integer_viterbi.fits_a_byte(model), in_bytes, in_floats)
 
@@ -115,7 +116,7 @@ def log_map_count(
 @job()
 def _losses(model: Model, data: Data, plan: Plan, by_state: bool) -> Outcome:
     layout = layout_of(model, data, plan)
-    trellis = Trellis.of(chain_of(model, data), layout, Max)
+    trellis = max_trellis(model, data, layout)
     losses = best_paths.losses(trellis, best_paths.float_tolerance(model.dtype))
     packed = losses if by_state else best_paths.runner_up(losses)
     return layout.unpack(packed, jnp.inf), trellis.possible

@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool, Int8
 
 from bshmm_jax._arrays import MISSING, spins_of
 from bshmm_jax.chain import philox
-from bshmm_jax.chain.recursions import Bond, ClippedSums, Latest, Products
+from bshmm_jax.chain.recursions import ClippedSums, Latest
 from bshmm_jax.chain.schedule import Layout
-from bshmm_jax.chain.semirings import Linear
+from bshmm_jax.chain.two_states import InRatios, Pair, Ratio, pair
 from bshmm_jax.inference.data import Data
 from bshmm_jax.models import couplings
 from bshmm_jax.models.binary import BinarySymmetricHMM
@@ -30,41 +30,33 @@ def fits_a_byte(model: BinarySymmetricHMM) -> Bool[Array, ""]:
 
 
 def decode(model: BinarySymmetricHMM, data: Data, layout: Layout) -> Int8[Array, "batch N"]:
-    bound = layout.per_lane(couplings.flip_cost(model.J, model.h).astype(jnp.int8))
-    field = 4 * _packed_spins(layout, data.obs)
+    bounds = couplings.flip_cost(model.J, model.h).astype(jnp.int8)
+    bound, field = layout.per_lane(bounds), 4 * spins_of(data.obs)
     if data.labels is not None:
-        known = _packed_spins(layout, data.labels)
-        field = jnp.where(known == 0, field, known * (2 * bound[None] + 1))
+        field = jnp.where(data.labels < 0, field, spins_of(data.labels) * (2 * bounds[:, None] + 1))
+    field = layout.pack(field)
     final, leads = layout.scan(
         ClippedSums(bound),
         jnp.zeros(layout.batch, jnp.int8),
         field,
         emit=lambda before, after, field: before + field,
     )
-    tie = jnp.abs(leads) == bound[None]
-    settled = jnp.abs(leads) >= bound[None]
+    wishes = None
     if data.seeds is not None:
-        flips, last = _draw_ties(layout, leads, bound, data.seeds)
-        settled &= ~tie | flips
+        wishes, last = _draw_ties(layout, leads, bound, data.seeds)
     else:
         last = lax.cond((final == 0).any(), lambda: _last_seen(layout, field), lambda: final)
         if data.path is not None:
-            preferred = _packed_spins(layout, data.path)
-            settled &= ~tie | (preferred * jnp.sign(leads) >= 0)
-            last = _or_else(layout.last(preferred), last)
-    _, path = layout.scan(
-        Latest(),
-        _or_else(final, last),
-        jnp.where(settled, leads, 0),
-        reverse=True,
-        emit=lambda before, after, site: (after > 0).astype(jnp.int8),
-    )
-    return layout.unpack(path, MISSING)
+            wishes = layout.pack(spins_of(data.path))
+            last = _or_else(layout.last(wishes), last)
 
+    def settled(site: tuple[Array, Array | None]) -> Int8[Array, " lanes"]:
+        lead, wish = site
+        resists = 0 if wish is None else jnp.where(lead > 0, wish < 0, wish > 0).astype(jnp.int8)
+        return jnp.where(jnp.abs(lead) >= bound + resists, lead, 0)
 
-def _packed_spins(layout: Layout, codes: Int8[Array, "batch N"]) -> Int8[Array, "steps lanes"]:
-    # Alone, the transposition takes a path three times as fast as when fused with arithmetic.
-    return spins_of(lax.optimization_barrier(layout.pack(codes, MISSING)))
+    _, signs = layout.scan(Latest(settled), _or_else(final, last), (leads, wishes), reverse=True)
+    return layout.unpack((signs > 0).astype(jnp.int8), MISSING)
 
 
 def _or_else(spin: Int8[Array, " batch"], other: Int8[Array, " batch"]) -> Int8[Array, " batch"]:
@@ -77,27 +69,28 @@ def _last_seen(layout: Layout, field: Int8[Array, "steps lanes"]) -> Int8[Array,
 
 def _draw_ties(
     layout: Layout, leads: Int8[Array, "steps lanes"], bound: Int8[Array, " #lanes"], seeds: Array
-) -> tuple[Bool[Array, "steps lanes"], Int8[Array, " batch"]]:
-    """Whether each tie goes to the leading state, and the last spin if that is tied too.
+) -> tuple[Int8[Array, "steps lanes"], Int8[Array, " batch"]]:
+    """A spin for each site to take in a tie, and one for the last site.
 
-    Each goes by the number of best paths into the two states, which makes the whole path uniform.
+    Each is drawn by the number of best paths into the two states, which makes the path uniform.
     """
 
-    def bond(site: tuple[Array, Array]) -> Bond:
-        lead, _ = site
-        stays = [lead <= bound, lead >= -bound]
-        flips = [lead <= -bound, lead >= bound]
-        steps = jnp.stack([jnp.stack([stays[0], flips[0]]), jnp.stack([flips[1], stays[1]])])
-        return Bond(Linear(steps.astype(jnp.float32)), Linear(jnp.ones((1, 1), jnp.float32)))
+    def onward(site: tuple[Array, Array], counts: Pair) -> Pair:
+        lead, (zero, one) = site[0], counts
+        return (
+            jnp.where(lead <= bound, zero, 0) + jnp.where(lead >= bound, one, 0),
+            jnp.where(lead >= -bound, one, 0) + jnp.where(lead <= -bound, zero, 0),
+        )
 
-    def is_one(counts: Linear, bits: Array) -> Array:
-        return bits.astype(jnp.float32) * 2.0**-32 * counts.sum(-2).value[0] < counts.value[1]
+    def drawn(counts: Ratio, bits: Array) -> Int8[Array, " lanes"]:
+        zero, one = pair(counts)
+        is_one = (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24 * (zero + one) < one
+        return jnp.where(is_one, 1, -1).astype(jnp.int8)
 
-    bits = philox.bits(seeds, layout.length + 1)
-    counts, flips = layout.scan(
-        Products(bond=bond),
-        Linear(jnp.ones((2, layout.batch), jnp.float32)),
-        (leads, layout.pack(bits[:, :-1])),
-        emit=lambda before, after, site: is_one(before, site[1]) == (site[0] > 0),
+    counts, spins = layout.scan(
+        InRatios(onward),
+        jnp.ones(layout.batch, jnp.float32),
+        (leads, layout.pack(philox.bits(seeds, layout.length))),
+        emit=lambda before, after, site: drawn(before, site[1]),
     )
-    return flips, jnp.where(is_one(counts, bits[:, -1]), 1, -1).astype(jnp.int8)
+    return spins, drawn(counts, philox.bits(~seeds, 1)[:, 0])

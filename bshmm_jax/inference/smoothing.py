@@ -25,8 +25,9 @@ class Posterior(NamedTuple):
 
 def _posterior_kernel(model: Model, data: Data, plan: Plan, causal: bool) -> Outcome:
     def posterior(trellis: Trellis) -> Posterior:
-        marginals = trellis.forward.shares(-2) if causal else trellis.marginals
-        return Posterior(trellis.layout.unpack(marginals), trellis.log_total)
+        layout = trellis.layout
+        marginals = layout.unpack(trellis.forward.shares(-2)) if causal else trellis.smoothed()
+        return Posterior(marginals, trellis.log_total)
 
     return on_posterior(posterior, model, data, plan)
 

@@ -29,12 +29,11 @@ def eq5(exact, path, truth):
     return gains
 
 
-@pytest.mark.parametrize(
-    ("states", "schedule"), [(2, "blocked"), (3, "blocked"), (4, "sequential")]
-)
-def test_gain_is_eq_5(states, schedule):
+@pytest.mark.parametrize("kind", [oracles.mixed_cases, oracles.positive_cases])
+@pytest.mark.parametrize(("states", "schedule"), [(2, "blocked"), (3, "blocked"), (4, "auto")])
+def test_gain_is_eq_5(kind, states, schedule):
     """Half the cases decode with their own model, and half with a wrong one that has many ties."""
-    cases, rng = oracles.mixed_cases(states), np.random.default_rng(1)
+    cases, rng = kind(states), np.random.default_rng(1)
     assumed = [
         model if i % 8 < 4 else oracles.random_categorical(rng, states, coarse=True)
         for i, model in enumerate(cases.models)
@@ -105,9 +104,9 @@ def test_a_truth_of_another_shape_is_refused():
         bs.overlap_gain(bs.BinarySymmetricHMM(0.05, 0.2), [0, 1], truth=truth)
 
 
-@pytest.mark.parametrize("schedule", ["auto", "blocked"])
-def test_marginal_gain(schedule):
-    for gains, exact in oracles.mixed_cases(2).run(bs.marginal_gain, schedule=schedule):
+@pytest.mark.parametrize("kind", [oracles.mixed_cases, oracles.positive_cases])
+def test_marginal_gain(kind):
+    for gains, exact in kind(2).run(bs.marginal_gain, schedule="blocked"):
         joint = np.einsum("p,pir,pjs->irjs", exact.weights, exact.one_hot, exact.one_hot)
         change = joint.max(-1).sum(1) - exact.marginals.max(-1)
         assert_allclose(gains[: exact.length], 2 * (change.sum(-1) - change.diagonal()), atol=1e-5)
