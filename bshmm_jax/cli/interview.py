@@ -136,7 +136,8 @@ class Interview:
         others = []
         for place, column in enumerate(columns):
             if not shown[place] and (room := room - len(column[0])) < 0:
-                others.append(f"{cells.columns[place]}={problem.table.cells.iloc[position, place]}")
+                cell = str(problem.table.cells.iloc[position, place])
+                others.append(f"{cells.columns[place]}={cell}")
             else:
                 shown[place] = True
         kept = [column for column, show in zip(columns, shown, strict=True) if show]
