@@ -86,5 +86,7 @@ def list_of(item: Rule) -> Rule:
 
 
 PROBABILITY_BELOW_HALF = number(0, 0.5)
+COUPLING = number(0, 20)
+SHARE = number(0, 1, closed=True)
 # One realisation is never split between devices, and takes some tens of bytes a site.
 LENGTH = integer(2, 10**8)

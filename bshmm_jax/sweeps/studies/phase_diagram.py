@@ -1,0 +1,34 @@
+"""The MAP paths of the binary symmetric model, over the plane of q and eps."""
+
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+import bshmm_jax as bs
+from bshmm_jax.sweeps.layout import Ratio
+from bshmm_jax.sweeps.studies._sites import count
+from bshmm_jax.sweeps.study import LENGTH, PROBABILITY_BELOW_HALF, Study
+
+
+def kernel(
+    key: PRNGKeyArray, q: Float[Array, ""], eps: Float[Array, ""], length: int
+) -> dict[str, Ratio | Array]:
+    """One chain. The MAP path is drawn uniformly among the ties, as `ising.map_error` assumes."""
+    chain_key, tie_key = jax.random.split(key)
+    model = bs.BinarySymmetricHMM(q, eps)
+    states, obs = bs.sample(chain_key, model, length)
+    # The binary model's draw changes when a point beyond regime 21 shares its step; this one's not.
+    general = bs.CategoricalHMM(model.initial, model.transition, model.emission)
+    path = bs.viterbi(general, obs, key=tie_key)
+    return {
+        "error": Ratio(count(path != states), length),
+        "entropy": bs.log_map_count(model, obs) / length,
+        "frustrated": Ratio(count(bs.map_margin(model, obs) == 0), length),
+        "best_gain": bs.overlap_gain(model, obs).max(),
+    }
+
+
+STUDY = Study(
+    kernel,
+    axes={"q": PROBABILITY_BELOW_HALF, "eps": PROBABILITY_BELOW_HALF},
+    settings={"length": LENGTH},
+)

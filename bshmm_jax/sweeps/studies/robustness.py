@@ -1,0 +1,95 @@
+"""Data from the couplings (J, h), decoded and labelled by someone who assumes others."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+import bshmm_jax as bs
+from bshmm_jax.sweeps.layout import Dims, Ratio
+from bshmm_jax.sweeps.studies._labelling import ANY_MODEL, errors_left
+from bshmm_jax.sweeps.study import COUPLING, LENGTH, SHARE, Study, integer, list_of, number, one_of
+
+NOISES = ("symmetric", "asymmetric", "bursts")
+
+
+def misreading_rates(
+    key: PRNGKeyArray, noise: str, eps: Array, asymmetry: float, burst_length: int, length: int
+) -> Float[Array, "N 2"]:
+    """The chance that each state would be misread at each site. It averages `eps` for any noise."""
+    if noise == "asymmetric":
+        return jnp.tile(eps * jnp.array([1 + asymmetry, 1 - asymmetry]), (length, 1))
+    if noise == "symmetric":
+        return jnp.full((length, 2), eps)
+    # A share eps of the stretches are coin tosses, which makes half of the misreadings.
+    is_burst = jax.random.bernoulli(key, eps, (-(-length // burst_length),))
+    rate = jnp.where(is_burst, 0.5, eps / (2 - 2 * eps))[jnp.arange(length) // burst_length]
+    return jnp.stack([rate, rate], axis=1)
+
+
+def kernel(
+    key: PRNGKeyArray,
+    J_assumed: Float[Array, ""],
+    h_assumed: Float[Array, ""],
+    J: float,
+    h: float,
+    noises: Sequence[str],
+    asymmetry: float,
+    burst_length: int,
+    strategies: Sequence[str],
+    budget: float,
+    length: int,
+) -> dict[str, Ratio]:
+    """One hidden chain, read through each noise. The true model also knows where the bursts are."""
+    chain_key, burst_key, noise_key, site_key = jax.random.split(key, 4)
+    source = bs.BinarySymmetricHMM.from_ising(J, h)
+    assumed = bs.BinarySymmetricHMM.from_ising(J_assumed, h_assumed)
+    truth = bs.LogLikelihoodHMM(source.initial, source.transition)
+    states, _ = bs.sample(chain_key, source, length)
+    luck = jax.random.uniform(noise_key, (length,))
+
+    def errors(rates: Float[Array, "N 2"]) -> list[tuple[Array, Array]]:
+        obs = states ^ (luck < jnp.where(states == 0, rates[:, 0], rates[:, 1]))
+        matches = jnp.stack([obs == 0, obs == 1], axis=1)
+        evidence = jnp.where(matches, jnp.log1p(-rates), jnp.log(rates))
+        return [
+            errors_left(site_key, model, seen, states, strategies, [budget])
+            for model, seen in [(assumed, obs), (truth, evidence)]
+        ]
+
+    rates = [
+        misreading_rates(burst_key, noise, source.eps, asymmetry, burst_length, length)
+        for noise in noises
+    ]
+    (passive, active), (true_passive, true_active) = jax.lax.map(errors, jnp.stack(rates))
+    return {
+        "passive_error": Ratio(passive, length),
+        "passive_regret": Ratio(passive - true_passive, length),
+        "error": Ratio(active[..., 0], length),
+        "regret": Ratio((active - true_active)[..., 0], length),
+    }
+
+
+def dims(settings: Mapping[str, Any]) -> Dims:
+    passive = {"noise": settings["noises"]}
+    active = {**passive, "strategy": settings["strategies"]}
+    return {"passive_error": passive, "passive_regret": passive, "error": active, "regret": active}
+
+
+STUDY = Study(
+    kernel,
+    axes={"J_assumed": COUPLING, "h_assumed": COUPLING},
+    settings={
+        "J": COUPLING,
+        "h": COUPLING,
+        "noises": list_of(one_of(*NOISES)),
+        "asymmetry": number(-1, 1),
+        "burst_length": integer(1, 10**8),
+        "strategies": list_of(one_of(*ANY_MODEL)),
+        "budget": SHARE,
+        "length": LENGTH,
+    },
+    dims=dims,
+)

@@ -1,0 +1,107 @@
+"""Each study at a tiny size. Compiling is the cost, so they name few strategies."""
+
+import numpy as np
+import pytest
+
+from bshmm_jax import ising, plots, sweeps
+
+
+def run(study, realizations, grid, **settings):
+    return sweeps.run_study(
+        study, grid=grid, settings=settings, realizations=realizations, progress=False
+    )
+
+
+def assert_near(result, name, expected):
+    assert (abs(result[name] - expected) <= 4 * result[f"{name}_se"]).all()
+
+
+def drawn_points(ax):
+    return np.array([bars.lines[0].get_ydata() for bars in ax.containers], float)
+
+
+def test_phase_diagram_follows_the_exact_curves():
+    J, eps = 1.0, np.array([0.01, 0.1, 0.15])  # regimes 1, 2 and 3
+    result = run("phase_diagram", 32, {"q": 1 / (1 + np.exp(2 * J)), "eps": eps}, length=2000)
+    cut, h = result.isel(q=0), ising.coupling(eps)
+    assert_near(cut, "error", ising.map_error(J, h))
+    assert_near(cut, "entropy", ising.map_entropy(J, h))
+    # In regime 2 the inner sites of every odd run of three or more minus bonds are frustrated.
+    sizes = np.arange(3, 25, 2)
+    frustrated = (sizes - 1) @ ising.domain_density(sizes.tolist(), J, h[1])
+    assert_near(cut.isel(eps=1), "frustrated", float(frustrated))
+    assert cut["frustrated"][0] == cut["best_gain"][0] == 0
+    assert cut["best_gain"][1] > max(ising.three_domain_gains(J, h[1]))
+
+    error_map, *_, error_cut = plots.sweep_result(result).axes[:5]
+    np.testing.assert_allclose(error_map.collections[0].get_array(), 100 * result["error"])
+    np.testing.assert_allclose(drawn_points(error_cut), 100 * result["error"])
+
+
+def test_strategies_beat_random_labels_for_two_states_and_for_three():
+    names = ["random", "domains", "spread_entropy"]
+    settings = {"states": [2, 3], "strategies": names, "budgets": [0, 0.005, 1], "length": 2000}
+    result = run("strategies", 32, {"eps": 0.1}, **settings)
+    point = result.isel(eps=0)
+    applies = [[True, True, True], [True, False, True]]
+    for name in "error", "removed", "behind_first":
+        np.testing.assert_array_equal(point[name].notnull().any("budget"), applies)
+    for budget, removed in (0, 0), (1, 1):
+        np.testing.assert_array_equal(point["removed"].sel(budget=budget).values[applies], removed)
+    some = point.sel(budget=0.005)
+    np.testing.assert_allclose(some["error"], (1 - some["removed"]) * some["passive_error"])
+    np.testing.assert_allclose(some["behind_first"], some["removed"][:, 0] - some["removed"])
+    assert (some["behind_first"] < -5 * some["behind_first_se"]).sum() == 3
+
+    two, three = plots.sweep_result(result).axes
+    np.testing.assert_allclose(drawn_points(two), 100 * point["error"][0])
+    np.testing.assert_allclose(drawn_points(three), 100 * point["error"][1, [0, 2]])
+
+
+def test_strategies_that_all_need_two_states_are_refused_for_more():
+    with pytest.raises(ValueError, match=r"settings\.strategies all need two states"):
+        run("strategies", 1, {}, states=[2, 3], strategies=["domains"])
+
+
+def test_robustness_finds_the_passive_error_constant_inside_a_regime():
+    grid = {"J_assumed": [1.3, 1.5], "h_assumed": [0.8, 1.02, 1.16, 1.28, 1.7, 3.1]}
+    result = run("robustness", 16, grid, strategies=["entropy"], length=2000)
+    regimes = np.ceil(2 * result["J_assumed"] / result["h_assumed"]).values
+    assert regimes.tolist() == [[4, 3, 3, 3, 2, 1]] * 2
+    for noise in result["noise"]:
+        errors = result["passive_error"].sel(noise=noise).values
+        np.testing.assert_array_equal(
+            np.equal.outer(errors, errors), np.equal.outer(regimes, regimes)
+        )
+
+    # Regime 1 believes every symbol, and each kind of noise misreads as many.
+    assert_near(result.sel(h_assumed=3.1), "passive_error", float(ising.flip_probability(1.16)))
+    right = result.sel(J_assumed=1.5, h_assumed=1.16)
+    assert (right["error"].sel(strategy="entropy") < right["passive_error"]).all()
+    assert right["passive_regret"].sel(noise="symmetric") == 0
+    assert_near(right.sel(noise="symmetric"), "regret", 0)
+    assert (right["passive_regret"] > 3 * right["passive_regret_se"])[1:].all()
+
+    maps, cuts = plots.sweep_result(result).subfigs
+    np.testing.assert_allclose(
+        maps.axes[1].collections[0].get_array(), 100 * result["regret"][..., 0, 0]
+    )
+    np.testing.assert_allclose(drawn_points(cuts.axes[2])[1], 100 * result["error"][1, :, 2, 0])
+
+
+def test_learning_nears_the_cramer_rao_bound_except_by_viterbi_training():
+    result = run("learning", 32, {}, sizes=[100, 2000], strategy="entropy", length=2000)
+    point = result.isel(q=0, eps=0)
+    most = point.sel(size=2000)
+    efficiency = most["cramer_rao"] / most["squared_error"]
+    np.testing.assert_allclose(efficiency.sel(learner="em"), 1, atol=0.5)
+    assert efficiency.sel(learner="viterbi", parameter="q") < 0.5
+    np.testing.assert_allclose(*most["estimate"].sel(learner=["em", "optax"]), rtol=2e-3)
+    # With the states in view, the bound would be that of a coin.
+    assert (most["cramer_rao"] > np.array([0.05 * 0.95, 0.1 * 0.9]) / 2000).all()
+    few, many = point["regret"].sel(learner="em")
+    assert few > 3 * abs(many)
+
+    q, _, regret = plots.sweep_result(result).axes
+    np.testing.assert_allclose(drawn_points(q), np.sqrt(point["squared_error"][..., 0].T))
+    np.testing.assert_allclose(drawn_points(regret), 100 * point["regret"].T)
