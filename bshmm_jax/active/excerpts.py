@@ -71,7 +71,7 @@ class _BestEnding(Recursion):
 
 def _of_any_length(_: None, terms: Terms, plan: Plan) -> Excerpt:
     first, onward = terms
-    layout = Layout.choose(plan, *first.shape, 1)
+    layout = Layout.choose(plan, len(first), first.shape[1], 1)
     none = _Open(jnp.full(layout.batch, -jnp.inf, first.dtype), jnp.zeros(layout.batch, jnp.int32))
     sites = _Stretch(layout.pack(onward), _Open(layout.pack(first), layout.positions))
     scores, starts = map(layout.unpack, layout.scan(_BestEnding(), none, sites)[1])
@@ -118,8 +118,8 @@ def _search(
     later = jnp.where((start < site) & (site < stop), onward, 0)
     score = jnp.where(site == start, first, later).sum(-1)
     score = jnp.where(jnp.isnan(best.score), jnp.nan, score)
-    found = Excerpt(*(jnp.where(score > -jnp.inf, x, 0) for x in best[:2]), score)
-    return jax.tree.map(lambda x: x.reshape(shape[:-1]), found)
+    start, stop = (jnp.where(score > -jnp.inf, x, 0) for x in best[:2])
+    return jax.tree.map(lambda x: x.reshape(shape[:-1]), Excerpt(start, stop, score))
 
 
 def _price(cost: Any, length: Any, shape: tuple[int, ...]) -> tuple[Any, int | None]:

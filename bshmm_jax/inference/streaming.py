@@ -11,36 +11,36 @@ from jaxtyping import Array, Float
 
 from bshmm_jax.chain.recursions import Bond, Products
 from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.semirings import Log
+from bshmm_jax.chain.semirings import Log, Weights
 from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.windows import Forward, Stream, Stretch, fetch, require_possible
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
 
 
-def _ahead(weights: Log, distance: int) -> Log:
+def _ahead(weights: Weights, distance: int) -> Log:
     """At each site, the weights so many sites on. The last site's go on for ever."""
-    x = weights.value
+    x = weights.log()
     distance = min(distance, x.shape[-1])
     return Log(jnp.concatenate([x[..., distance:], jnp.repeat(x[..., -1:], distance, -1)], -1))
 
 
-def _look_ahead(
-    transition: Array, evidence: Float[Array, "size K"], length: Array, lag: int
-) -> Float[Array, "size K"]:
-    """The log-weight of the `lag` sites after each one, given its state.
+def _look_ahead(stretch: Stretch, lag: int) -> Float[Array, "size K"]:
+    """The log-weight of the `lag` sites after each one, given its state, for one member.
 
     Each site has a lane of its own. Doubling the reach of the maps halves the steps to take, and
     costs as much as K of them.
     """
+    transition, evidence, length = map(jnp.asarray, stretch)
     size, states = evidence.shape
     products, ones = Products(backward=True), Log(jnp.zeros((states, size), evidence.dtype))
     scaled = Log(evidence.T) / Log(evidence.T).sum(-2)
     identity = products.identity(ones)
     into = products.extend(identity, Bond(Log(jnp.moveaxis(transition, 0, -1)), scaled))
     is_bond = jnp.arange(1, size + 1)[None, None] < length
-    maps = Log(jnp.where(is_bond, _ahead(into, 1).value, identity.value))
-    message, reach, steps = ones, 1, lag
+    maps: Weights = Log(jnp.where(is_bond, _ahead(into, 1).log(), identity.log()))
+    message: Weights = ones
+    reach, steps = 1, lag
     while steps > states:
         if steps % 2:
             message = products.apply(maps, _ahead(message, reach))
@@ -58,7 +58,9 @@ def lagged_marginals(
     forward = Forward.of(stretch.trellis(Log, plan))
     weights = forward.messages
     if lag:
-        weights += jax.vmap(partial(_look_ahead, lag=lag), (0, 0, None))(*stretch)
+        weights += jax.vmap(lambda *member: _look_ahead(Stretch(*member), lag), (0, 0, None))(
+            *stretch
+        )
     return forward, Log(weights).shares(-1)
 
 

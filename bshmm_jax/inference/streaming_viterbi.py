@@ -51,7 +51,7 @@ def _back_pointers(stretch: Stretch, plan: Plan) -> tuple[Forward, Int[Array, "1
 def _follow(
     tables: Int[Array, "size K"], length: Int[Array, ""], ends: Int[Array, " K"], plan: Plan
 ) -> tuple[Int[Array, " K"], Int[Array, "size K"]]:
-    layout = Layout.choose(plan, 1, *tables.shape, length[None])
+    layout = Layout.choose(plan, 1, len(tables), len(ends), length[None])
     entries, paths = layout.scan(
         Pointers(len(ends), partial(pick, axis=-2)),
         ends[:, None],

@@ -73,7 +73,7 @@ def _maximised(
     for name, n in counts.items():
         gain += 2 * (n.sum(-1, keepdims=True) * (new[name] ** 0.5 - old[name] ** 0.5) ** 2).sum()
     updated = with_tables(model, new)
-    if floor is None:
+    if floor is None or statistics.emission is None:
         return updated, gain
     fields, more = gaussian.maximised(model, free, statistics.emission, prior, floor)
     return replaced(updated, fields), gain + more

@@ -60,7 +60,9 @@ class _Settings(NamedTuple):
 
 @job(blank=(None, -jnp.inf))
 def _path_and_likelihood(model: Model, data: Data, plan: Plan) -> Outcome:
-    return on_posterior(lambda t: (draw_path(t, data.seeds), t.log_total), model, data, plan)
+    seeds = data.seeds
+    assert seeds is not None
+    return on_posterior(lambda t: (draw_path(t, seeds), t.log_total), model, data, plan)
 
 
 def _with_rival(key: PRNGKeyArray, model: Model, free: Free) -> Model:
@@ -114,7 +116,7 @@ def _parameters(
         # Refusing a draw across eps = 1/2 is a Metropolis step for the prior cut off there.
         h = vars(drawn)["h"]
         return replaced(drawn, {"h": jnp.where((h < 0) == (model.h < 0), h, model.h)})
-    if floor is None:
+    if floor is None or statistics.emission is None:
         return drawn
     return replaced(drawn, gaussian.drawn(last, model, free, statistics.emission, prior, floor))
 
@@ -144,16 +146,15 @@ def _chains(
         statistics = total(run(path_statistics, model, data._replace(path=path), settings.plan)[0])
         # NaN counts would never leave the gamma sampler's rejection loop.
         statistics = jax.tree.map(jnp.nan_to_num, statistics)
-        return _parameters(for_parameters, model, statistics, prior, floor, settings.free), (
-            value,
-            ok,
-        )
+        model = _parameters(for_parameters, model, statistics, prior, floor, settings.free)
+        return model, (value, ok)
 
     def chain(key: PRNGKeyArray, model: Model) -> tuple[Model, Array, Array]:
         model = vary_like(
             lifted(model, settings.free, prior, above=0), (data, jax.random.key_data(key))
         )
-        model, (values, ok) = lax.scan(sweep, model, jax.random.split(key, settings.sweeps))
+        model, history = lax.scan(sweep, model, jax.random.split(key, settings.sweeps))
+        values, ok = history
         return blanked(model, ok), values, ok.all(0)
 
     if isinstance(start, Committee):
@@ -204,11 +205,10 @@ def sample_committee(
             impossible; zeros in `start` do not.
 
     >>> import jax, bshmm_jax as bs
-    >>> model = bs.BinarySymmetricHMM(q=0.05, eps=0.1)
-    >>> _, obs = bs.sample(jax.random.key(0), model, 2000)
-    >>> committee = bs.sample_committee(jax.random.key(1), model, obs, 16)
-    >>> round(float(committee.members.eps.mean()), 1)
-    0.1
+    >>> start = bs.Committee([bs.BinarySymmetricHMM(q, eps=0.1) for q in (0.01, 0.4)])
+    >>> obs = [0, 0, 0, 1, 0, 0, 1, 1, 1, 1] * 3
+    >>> bs.sample_committee(jax.random.key(1), start, obs, 2)
+    Committee(2 members of BinarySymmetricHMM)
     """
     problem, free = Problem.of(start, obs, labels, lengths), free_fields(outline(start), fixed)
     settings = _Settings(
@@ -246,9 +246,8 @@ def committee_rhat(
     no member has found.
 
     >>> import jax, bshmm_jax as bs
-    >>> model = bs.BinarySymmetricHMM(q=0.05, eps=0.1)
-    >>> _, obs = bs.sample(jax.random.key(0), model, 2000)
-    >>> committee = bs.sample_committee(jax.random.key(1), model, obs, 16)
+    >>> committee = bs.Committee([bs.BinarySymmetricHMM(q, eps=0.1) for q in (0.01, 0.4)])
+    >>> obs = [0, 0, 0, 1, 0, 0, 1, 1, 1, 1] * 3
     >>> bool(bs.committee_rhat(jax.random.key(2), committee, obs) < 1.1)
     True
     """

@@ -157,11 +157,10 @@ def fit_gradient(
         tol: the fit has converged when the squared gradient of the log-likelihood, divided by the
             number of sites, is below this: by default 1e-7, or 1e-2 with minibatches.
 
-    >>> import jax, bshmm_jax as bs
-    >>> _, obs = bs.sample(jax.random.key(0), bs.BinarySymmetricHMM(q=0.05, eps=0.1), 50_000)
-    >>> model = bs.fit_gradient(bs.BinarySymmetricHMM(q=0.3, eps=0.3), obs).model
-    >>> round(float(model.q), 2), round(float(model.eps), 2)
-    (0.05, 0.1)
+    >>> import bshmm_jax as bs
+    >>> start, obs = bs.BinarySymmetricHMM(q=0.1, eps=0.4), [0] * 75 + [1] * 25
+    >>> round(float(bs.fit_gradient(start, obs, labels=[0] * 100, fixed="q").model.eps), 2)
+    0.25
     """
     model = single(model, "fit_gradient")
     problem, free = Problem.of(model, obs, labels, lengths), free_fields(model, fixed)

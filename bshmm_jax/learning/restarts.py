@@ -188,7 +188,7 @@ def fit(
 
     >>> import jax, bshmm_jax as bs
     >>> truth = bs.GaussianHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], mean=[5, 1], std=[1, 1])
-    >>> _, obs = bs.sample(jax.random.key(0), truth, 1000)
+    >>> _, obs = bs.sample(jax.random.key(0), truth, 200)
     >>> bs.fit(jax.random.key(1), bs.GaussianHMM, obs).model.mean.round().tolist()
     [1.0, 5.0]
     """

@@ -58,10 +58,10 @@ def _undetermined(model: BinarySymmetricHMM, data: Data, free: Free) -> bool:
     Symbols k sites apart have the correlation (1 - 2 eps)² (1 - 2q)^k, measured to 1 / √sites. Lag
     1 gives one parameter; the other needs longer lags or labels.
     """
-    sites = np.count_nonzero(np.asarray(data.obs) >= 0)
+    sites = int(np.count_nonzero(np.asarray(data.obs) >= 0))
     sites = sites if data.lengths is None else min(sites, int(np.sum(data.lengths)))
     labels = 0 if data.labels is None else np.count_nonzero(np.asarray(data.labels) >= 0)
-    if labels >= sites / 2:
+    if labels >= max(sites / 2, 1):
         return False
     memory, signal = (np.tanh(np.asarray(c, float)) ** 2 for c in (model.J, model.h))
     all_lags = sites * signal**2 * memory / max(1 - memory, 1 / data.obs.shape[-1])

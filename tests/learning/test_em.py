@@ -216,6 +216,12 @@ def test_a_constant_sequence_gives_a_valid_model():
     assert_allclose([model.q, model.eps], 0, atol=1e-6)
 
 
+def test_nothing_but_gaps_determines_nothing():
+    with pytest.warns(bs.FitWarning, match="not identifiable"):
+        model = fit_binary(np.full(SHAPE, bs.MISSING)).model
+    assert_allclose([model.q, model.eps], 0.3, rtol=1e-5)
+
+
 def test_bad_data_are_named():
     obs = simulate(BINARY)[1]
     with pytest.raises(ValueError, match=r"obs\[0, \d+\] is impossible"):
