@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from bshmm_jax._arrays import as_array, encode, first_index, is_traced, narrow, subscript
+from bshmm_jax._arrays import as_array, first_index, is_traced, narrow, subscript
 from bshmm_jax.active.ranking import best_sites, rounded
 from bshmm_jax.active.reach import discounted
 from bshmm_jax.active.strategies import (
@@ -113,7 +113,7 @@ def select(
         link = None
     elif link is None:
         link = question.run(links_job)
-    known = None if labels is None else encode(narrow(data.labels), like.num_states)
+    known = jax.tree.map(narrow, data.labels)
     rows = _Rows(score, link, cost, exclude, known, data.lengths, budget)
     exact = callable(strategy) or strategy == "random"
     return _choose(rows, plan, bool(pooled), exact)
@@ -124,7 +124,7 @@ class _Rows(NamedTuple):
     link: Float[Array, "*batch N"] | None
     cost: Float[Array, "*#batch #N"] | None
     exclude: Bool[Array, "*#batch #N"] | None
-    labels: Int[Array, "*batch N"] | None
+    labels: Shaped[Array, "*batch N"] | None
     lengths: Int[Array, "*batch"] | None
     budget: Int[Array, "*#batch"]
 
@@ -133,7 +133,7 @@ def _ranked(rows: _Rows, plan: Plan, exact: bool) -> Float[Array, "batch N"]:
     """The scores to rank by, with NaN at the sites that are not eligible."""
     eligible = real_sites(rows.lengths, rows.score.shape) & ~jnp.isnan(rows.score)
     if rows.labels is not None:
-        eligible &= rows.labels < 0
+        eligible &= ~(rows.labels >= 0)  # a gap may be NaN
     if rows.exclude is not None:
         eligible &= ~rows.exclude
     score = rows.score if rows.cost is None else rows.score / rows.cost.astype(rows.score.dtype)

@@ -33,7 +33,8 @@ def decode_any(model: Model, data: Data, plan: Plan) -> Outcome:
 
 
 def _decode_bytes(model: BinarySymmetricHMM, data: Data, plan: Plan) -> Outcome:
-    layout = Layout.choose(plan, *data.obs.shape, 1, data.lengths)
+    batch, length = data.obs.shape
+    layout = Layout.choose(plan, batch, length, 1, data.lengths)
     path = integer_viterbi.decode(model, data, layout)
     return path, jnp.ones_like(path, bool, shape=layout.batch)
 

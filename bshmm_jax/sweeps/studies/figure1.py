@@ -14,7 +14,7 @@ from bshmm_jax.sweeps.studies._sites import count, random_sites
 from bshmm_jax.sweeps.study import LENGTH, PROBABILITY_BELOW_HALF, Study, list_of, number, one_of
 
 SIZES = (3, 5, 7, 9)
-STRATEGIES = ("map", "random", "active")
+STRATEGIES = ("map", "random", "active", "gain")
 
 
 def kernel(
@@ -40,6 +40,7 @@ def kernel(
         "map": lambda: map_errors,
         "random": lambda: errors_after(random_sites(site_key, length, budget)),
         "active": lambda: errors_after(scheme),
+        "gain": lambda: errors_after(bs.select(model, obs, budget, path=path).mask),
     }
     up, down = ising.three_domains(obs, path)
     return {

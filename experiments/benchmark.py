@@ -1,0 +1,277 @@
+"""Times the public functions beside dynamax and hmmlearn, on whatever device JAX has.
+
+    python experiments/benchmark.py --out results [--suite table|shapes|large] [--only TEXT]
+
+All contenders get the same data, must give the same answer, and take turns in one process.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import peers
+from matplotlib.figure import Figure
+
+import bshmm_jax as bs
+from bshmm_jax.sweeps.studies import figure1
+
+OURS = "bshmm_jax"
+BINARY = bs.BinarySymmetricHMM(q=0.05, eps=0.1)
+# A peer that is this much slower than the fastest one is timed only once.
+HOPELESS = 2
+
+
+class Case(NamedTuple):
+    """A job on `batch` sequences of `length` sites, with the ratio that it should reach."""
+
+    job: str
+    states: int | None  # None for the binary symmetric model
+    batch: int
+    length: int
+    target: float = 1
+    vmapped: bool = False
+
+    def __str__(self) -> str:
+        model = "binary" if self.states is None else f"K = {self.states}"
+        return f"{self.job}{' in vmap' * self.vmapped}, {model}, {self.batch} x {self.length}"
+
+
+TABLE = [
+    Case("viterbi", None, 1000, 10**4, 12),
+    Case("viterbi", None, 1, 10**7, 6),
+    Case("smooth", None, 1000, 10**4, 6),
+    Case("smooth", None, 1, 10**7, 4),
+    Case("sample", None, 1000, 10**4, 10),
+    Case("em_step", 2, 1000, 10**4, 8),
+    Case("viterbi", 4, 1000, 10**4, 2),
+    Case("smooth", 4, 1000, 10**4, 2),
+    Case("viterbi", 16, 100, 10**4, 1.2),
+    Case("smooth", 16, 100, 10**4, 1.2),
+    Case("figure1", None, 1000, 10**5, 2),
+]
+SHAPES = [(1, 100), (1, 1024), (1, 10**4), (1, 2**17), (1, 2**23), (10, 100), (16, 4096)]
+SHAPES += [(10, 10**6), (100, 100), (128, 2**14), (1024, 1024), (10**4, 128), (10**5, 100)]
+SUITES = {
+    "table": TABLE,
+    "shapes": [
+        Case(job, None, *shape, vmapped=vmapped)
+        for shape in SHAPES
+        for job in ("viterbi", "smooth")
+        for vmapped in (False, True)[: 1 + (shape[0] > 1)]
+    ],
+    "large": [Case(job, None, 1000, 10**5, 50) for job in ("viterbi", "smooth")],
+}
+
+
+def model_of(states: int | None) -> Any:
+    if states is None:
+        return BINARY
+    rows = np.random.default_rng(0).dirichlet(np.ones(states), (2, states))
+    sticky, telling = 0.9 * np.eye(states) + 0.1 * rows[0], (np.eye(states) + rows[1]) / 2
+    return bs.CategoricalHMM(np.full(states, 1 / states), sticky, telling)
+
+
+def em_step(model: Any, obs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    fitted = bs.fit_em(model, obs, max_steps=1, tol=0).model
+    return fitted.transition, fitted.emission
+
+
+def contenders(case: Case, model: Any, obs: jax.Array, others: dict[str, peers.Peer]) -> dict:
+    if case.job == "figure1":
+        return figure1_contenders(case, obs, others)
+    if case.job == "sample":
+        ours = partial(
+            lambda key: bs.sample(key, model, case.length, case.batch), jax.random.key(0)
+        )
+    else:
+        function = {"viterbi": bs.viterbi, "smooth": bs.smooth, "em_step": em_step}[case.job]
+        ours = partial(
+            jax.jit(jax.vmap(function, (None, 0))) if case.vmapped else function, model, obs
+        )
+    theirs = {name: peer[case.job](model, obs) for name, peer in others.items() if case.job in peer}
+    return {OURS: ours, **theirs}
+
+
+def figure1_contenders(case: Case, obs: jax.Array, others: dict[str, peers.Peer]) -> dict:
+    """A whole noise level, against five decodes of as many sites and nothing else."""
+    from bshmm_jax.sweeps.engine import build_engine, fetch, trace
+
+    def realization(key: jax.Array, point: dict[str, jax.Array]) -> Any:
+        return figure1.kernel(key, point["eps"], 1.5, case.length, ("map", "random", "active"))
+
+    grid, engines = {"eps": np.array([0.1])}, []
+
+    def level() -> list:
+        if not engines:
+            program, _ = trace(realization, grid)
+            engines.append(build_engine(realization, program, grid, 0, case.batch, None))
+        starts = range(0, case.batch, engines[0].chunk)
+        return [fetch(engines[0].launch(n, np.zeros(1, int)), 1, case.batch - n) for n in starts]
+
+    name = next(name for name in others if name in ("dynamax", "plain lax.scan"))
+    decode = others[name]["viterbi"](BINARY, obs)
+    five = partial(lambda: [jax.block_until_ready(decode())[0, 0] for _ in range(5)])
+    return {OURS: partial(level), f"{name}, five decodes": five}
+
+
+def summary(job: str, answer: Any, model: Any, obs: jax.Array) -> tuple[np.ndarray, float]:
+    """Numbers that all right answers share, and their tolerance. Paths may differ in their ties."""
+    if job == "viterbi":
+        path, symbols = np.asarray(answer).reshape(obs.shape), np.asarray(obs)
+        log_transition, log_emission = np.log(model.transition), np.log(model.emission)
+        terms = log_transition[path[..., :-1], path[..., 1:]], log_emission[path, symbols]
+        return sum(term.sum(dtype=float) for term in terms) / obs.size, 1e-3
+    if job == "smooth":
+        return np.asarray(answer[0]).ravel()[:: 1 + 2 * (obs.size // 10**5)], 1e-3
+    if job == "sample":
+        states, symbols = (np.asarray(x).reshape(obs.shape) for x in answer)
+        return np.array(
+            [(np.diff(states) != 0).mean(), (states != symbols).mean()]
+        ), 3 / obs.size**0.5
+    return np.concatenate([np.ravel(table) for table in answer]), 1e-3
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    answer = jax.block_until_ready(call())
+    return time.perf_counter() - start, answer
+
+
+def peak_megabytes(name: str, call: partial) -> float | None:
+    """The compiler's own figure for JAX. For hmmlearn, what Python sees NumPy allocate."""
+    if name == "hmmlearn":
+        tracemalloc.start()
+        call()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / 1e6
+    if not call.args:
+        return None
+    analysis = jax.jit(call.func).lower(*call.args).compile().memory_analysis()
+    return (analysis.temp_size_in_bytes + analysis.output_size_in_bytes) / 1e6
+
+
+def bytes_per_second() -> float:
+    """How fast the device reads an array and writes a new one, as every job must."""
+    x, copy = jnp.zeros(2**26, jnp.float32), jax.jit(lambda x: x + 1)
+    return 2 * x.nbytes / min(timed(partial(copy, x))[0] for _ in range(5))
+
+
+def measure(case: Case, others: dict[str, peers.Peer], rounds: int, memory: bool) -> dict[str, Any]:
+    model = model_of(case.states)
+    batch = case.batch if case.batch > 1 else ()
+    _, obs = bs.sample(jax.random.key(1), model, case.length, batch)
+    calls = contenders(case, model, obs, others)
+    first, expected, moved = {}, None, None
+    for name, call in calls.items():
+        first[name], answer = timed(call)
+        if case.job == "figure1":
+            continue
+        found, tolerance = summary(case.job, answer, model, obs)
+        if name == OURS:
+            expected = found
+            moved = obs.nbytes * (case.job != "sample") + sum(
+                x.nbytes for x in jax.tree.leaves(answer)
+            )
+        np.testing.assert_allclose(found, expected, atol=tolerance, err_msg=f"{name}: {case}")
+    times = {name: [timed(call)[0]] for name, call in calls.items()}
+    fastest = min((seconds[0] for name, seconds in times.items() if name != OURS), default=math.inf)
+    for _ in range(rounds * 20 if fastest < 0.005 else rounds - 1 if fastest < 3 else 2):
+        for name, call in calls.items():
+            if name == OURS or times[name][0] < HOPELESS * fastest + 0.002:
+                times[name].append(timed(call)[0])
+    results = {
+        name: {
+            "median_s": statistics.median(seconds),
+            "spread_s": [min(seconds), max(seconds)],
+            "compile_s": max(0, first[name] - statistics.median(seconds)),
+            "peak_mb": peak_megabytes(name, calls[name]) if memory else None,
+        }
+        for name, seconds in times.items()
+    }
+    rival = min(results.keys() - {OURS}, key=lambda name: results[name]["median_s"], default=None)
+    ratio = rival and results[rival]["median_s"] / results[OURS]["median_s"]
+    return {"case": str(case), "target": case.target, "ratio": ratio, "fastest_peer": rival,
+            "bytes_moved": moved, "results": results}  # fmt: skip
+
+
+def lines(row: dict[str, Any]) -> Iterator[str]:
+    ratio = f"{row['ratio']:.1f} x {row['fastest_peer']}" if row["ratio"] else "no peer"
+    share = row["bandwidth_share"]
+    yield f"{row['case']}: {ratio} (target {row['target']:g})" + (
+        f", {share:.0%} of the memory limit" if share else ""
+    )
+    for name, result in row["results"].items():
+        low, high = (1e3 * seconds for seconds in result["spread_s"])
+        yield (
+            f"  {name:22} {1e3 * result['median_s']:9.2f} ms ({low:.2f} to {high:.2f}), "
+            f"compile {result['compile_s']:.1f} s"
+        ) + (f", {result['peak_mb']:.0f} MB" if result["peak_mb"] is not None else "")
+
+
+def figure(report: dict[str, Any]) -> Figure:
+    rows = [row for row in report["cases"] if row["ratio"]][::-1]
+    drawing = Figure(figsize=(8, 1.2 + 0.3 * len(rows)), layout="constrained")
+    ax = drawing.subplots()
+    bars = ax.barh([row["case"] for row in rows], [row["ratio"] for row in rows], color="#0072B2")
+    ax.bar_label(bars, fmt="%.1f", padding=6)
+    ax.plot([row["target"] for row in rows], range(len(rows)), "|", c="#E69F00", ms=16, mew=2)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.set(xscale="log", xlabel="times as fast as the fastest peer (orange marks: targets)")
+    ax.set_title(f"{report['device']}, JAX {report['jax']}")
+    ax.spines[["top", "right"]].set_visible(False)
+    return drawing
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--out", type=Path, help="folder for SUITE.json and SUITE.png")
+    parser.add_argument("--suite", choices=SUITES, default="table")
+    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    parser.add_argument("--without", action="append", default=[], help="a peer to leave out")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--shrink", type=int, default=1, help="divide every length by this")
+    options = parser.parse_args()
+    cases = [case for case in SUITES[options.suite] if options.only in str(case)]
+    if not cases:
+        parser.error(f"no case of the suite {options.suite} has {options.only!r} in its name")
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+    others = {name: peer for name, peer in peers.available().items() if name not in options.without}
+    device = jax.devices()[0].device_kind
+    report: dict[str, Any] = {
+        "format_version": 1,
+        "device": f"{os.cpu_count()} CPU cores" if device == "cpu" else device,
+        "jax": jax.__version__,
+        "bytes_per_second": bytes_per_second(),
+        "cases": [],
+    }
+    print(f"{report['device']}, JAX {report['jax']}, {report['bytes_per_second'] / 1e9:.1f} GB/s")
+    for case in cases:
+        case = case._replace(length=max(2, case.length // options.shrink))
+        row = measure(case, others, options.rounds, memory=options.suite != "shapes")
+        limit = report["bytes_per_second"] * row["results"][OURS]["median_s"]
+        row["bandwidth_share"] = row["bytes_moved"] and row["bytes_moved"] / limit
+        report["cases"].append(row)
+        print(*lines(row), sep="\n", flush=True)
+        if options.out:
+            (options.out / f"{options.suite}.json").write_text(json.dumps(report, indent=1) + "\n")
+    if options.out:
+        figure(report).savefig(options.out / f"{options.suite}.png", dpi=130)
+
+
+if __name__ == "__main__":
+    main()
