@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from bshmm_jax.chain.schedule import Plan
+from bshmm_jax.chain.schedule import Plan, vary_like
 from bshmm_jax.chain.semirings import Log
 from bshmm_jax.chain.trellis import Pairs, Trellis
 from bshmm_jax.inference.chains import chain_of, layout_of, one_of
@@ -62,6 +62,9 @@ def hessian(
     chart: Chart, data: Data, plan: Plan
 ) -> tuple[Float[Array, "size size"], Bool[Array, " batch"]]:
     """The Hessian of log p(obs, labels) at the chart's origin, and which sequences are possible."""
+    # Inside shard_map, a gradient in what the devices share would be summed over them.
+    axes = jnp.eye(len(chart.origin), dtype=chart.origin.dtype)
+    origin, axes = vary_like((chart.origin, axes), (data, chart.model_at(chart.origin)))
 
     def expected(x: Float[Array, " size"], used: Usage) -> Float[Array, ""]:
         chain = chain_of(jax.tree.map(lambda leaf: leaf[None], chart.model_at(x)), data)
@@ -71,10 +74,10 @@ def hessian(
         return bonds + sites
 
     def row(direction: Float[Array, " size"]) -> tuple[Array, Array]:
-        models = jax.jvp(chart.model_at, (chart.origin,), (direction,))
+        models = jax.jvp(chart.model_at, (origin,), (direction,))
         (used, change), ok = run(_usage_and_change, models, data, plan)
-        return jax.jvp(jax.grad(expected), (chart.origin, used), (direction, change))[1], ok
+        return jax.jvp(jax.grad(expected), (origin, used), (direction, change))[1], ok
 
     # A row at a time, so that memory does not grow with the number of parameters.
-    rows, ok = lax.map(row, jnp.eye(len(chart.origin), dtype=chart.origin.dtype))
+    rows, ok = lax.map(row, axes)
     return rows, ok[0]

@@ -29,7 +29,9 @@ def realisations():
 
     obs = simulate(BINARY, (1000, 1500), seed=1)[1]
     obs[-1, 0] = 2
-    return obs, *jax.tree.map(np.asarray, jax.jit(jax.vmap(analyse))(obs))
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.P("rows")
+    sharded = jax.shard_map(jax.vmap(analyse), mesh=mesh, in_specs=rows, out_specs=rows)
+    return obs, *jax.device_get(jax.jit(sharded)(obs))
 
 
 @pytest.mark.parametrize("name", ["J", "h"])
