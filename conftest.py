@@ -1,0 +1,30 @@
+"""Settings shared by the tests and the docstrings' examples."""
+
+import os
+
+import jax
+import matplotlib.pyplot as plt
+import pytest
+
+# Nearly all of the suite's time is compilation, which these flags make three times as fast.
+# Set XLA_FLAGS, even to nothing, to test with the compiler as users have it.
+QUICK_COMPILATION = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # later releases abort on this flag
+    QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+plt.switch_backend("Agg")
+
+
+@pytest.fixture
+def scratch_folder(tmp_path, monkeypatch):
+    """Examples write their files in a temporary folder, and leave no figure open."""
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(autouse=True)
+def doctests_in_a_scratch_folder(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("scratch_folder")
