@@ -1,6 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import functools
 import re
+from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -30,15 +32,17 @@ def run_examples(page):
         exec(compile(lines_above + block.content, page, "exec"), namespace)
 
 
+@functools.cache
 def anchors(page):
     """The anchors that GitHub gives the page's headings."""
     parsed = tokens(page.read_text(encoding="utf-8"))
     titles = [parsed[i + 1].content for i, t in enumerate(parsed) if t.type == "heading_open"]
-    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+    slugs = Counter(re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles)
+    return {*slugs, *(f"{slug}-{n}" for slug, count in slugs.items() for n in range(1, count))}
 
 
 def broken_links(markdown, source):
-    """The relative links and images in `markdown`, a text in the file `source`, that lead nowhere."""
+    """The relative links and images that lead nowhere, in a text from the file `source`."""
     inline = [child for token in tokens(markdown) for child in token.children or []]
     links = [t.attrGet("href") or t.attrGet("src") for t in inline]
     broken = []
@@ -69,7 +73,7 @@ def test_a_wrong_example_fails_at_its_line(tmp_path):
     page.write_text("```python\nx = 1\n```\n```py\nx = 2\n```\n\n```python\nassert x == 2\n```\n")
     with pytest.raises(AssertionError) as failure:
         run_examples(page)
-    assert str(failure.traceback[-1].statement).strip() == "assert x == 2"
+    assert page.read_text().splitlines()[failure.traceback[-1].lineno] == "assert x == 2"
 
 
 def test_broken_links_are_found(tmp_path):
