@@ -185,7 +185,8 @@ class Layout:
 
     def stored(self, x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
         """`x`, computed in a pass of its own where that is faster."""
-        return unfused(x) if self.for_cpu and x.size >= _WORTH_A_PASS else x
+        large = x.size >= self.lanes and self.steps * self.lanes >= _WORTH_A_PASS
+        return unfused(x) if self.for_cpu and large else x
 
     def pack(
         self, x: Shaped[Array, "#batch length ..."], fill: Any = 0
@@ -241,10 +242,11 @@ class Layout:
 
     def sum(self, packed: Shaped[Array, "steps ... lanes"], span: Span) -> Array:
         """Each sequence's sum over the span, shaped (batch, ...)."""
-        return self._sum_blocks(self.within(span, packed, 0).sum(0))
+        return self.sum_blocks(self.within(span, packed, 0).sum(0))
 
-    def _sum_blocks(self, x: Shaped[Array, "... lanes"]) -> Shaped[Array, "batch ..."]:
-        return jnp.moveaxis(self.by_sequence(x).sum(-1), -1, 0)
+    def sum_blocks(self, x: Shaped[Array, "... lanes"]) -> Shaped[Array, "batch ..."]:
+        """Each sequence's sum over its lanes."""
+        return jnp.moveaxis(self.by_sequence(self.stored(x)).sum(-1), -1, 0)
 
     def accumulate(self, term: Callable[[PyTree], Array], sites: PyTree, span: Span) -> Array:
         """`sum` of `term(site)`, for terms too large to store for every site."""
@@ -259,7 +261,7 @@ class Layout:
         shape = jax.eval_shape(term, jax.tree.map(lambda x: x[0], sites))
         zeros = jnp.zeros(shape.shape, shape.dtype)
         (total, _), _ = walk(add, (zeros, zeros), sites, self.steps, span, prefetch=self.for_cpu)
-        return self._sum_blocks(total)
+        return self.sum_blocks(total)
 
     def scan(
         self,

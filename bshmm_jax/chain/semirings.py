@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bshmm_jax.chain.factors import Factor
-from bshmm_jax.chain.states import fold, fold_pairs
+from bshmm_jax.chain.states import fold, fold_pairs, larger
 
 
 class Weights(ABC):
@@ -113,10 +113,10 @@ class Max(Weights):
         return type(self)(self.value - finite_or_zero(norm.value))
 
     def sum(self, axis: int) -> Self:
-        return type(self)(fold(jnp.maximum, self.value, axis))
+        return type(self)(fold(larger, self.value, axis))
 
     def dot(self, other: Self, axis: int) -> Self:
-        return type(self)(fold_pairs(jnp.maximum, jnp.add, self.value, other.value, axis))
+        return type(self)(fold_pairs(larger, jnp.add, self.value, other.value, axis))
 
     def log(self) -> Float[Array, "..."]:
         return self.value

@@ -7,12 +7,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
+
+def larger(x: Float[Array, "..."], y: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`jnp.maximum` in one instruction, since it may drop a NaN."""
+    return jnp.where(x > y, x, y)
+
+
 # XLA does not fuse a reduction or a gather into its neighbours, but it does fuse a few slices.
 _UNROLL_LIMIT = 16
 _REDUCTIONS: dict[Callable, Callable] = {
     jnp.add: jnp.sum,
     jnp.maximum: jnp.max,
     jnp.minimum: jnp.min,
+    larger: jnp.max,
 }
 
 

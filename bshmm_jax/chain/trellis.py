@@ -140,8 +140,10 @@ class Trellis:
 
     @property
     def possible(self) -> Bool[Array, " batch"]:
-        """Whether any path has a positive weight."""
-        return self.end.sum(-2).log()[0] > -jnp.inf
+        """Whether any path has a positive weight. None has if a parameter is NaN."""
+        broken = jnp.isnan(self.transition.log()).any((0, 1, 2))
+        broken = self.layout.by_sequence(jnp.broadcast_to(broken, self.layout.lanes)).any(-1)
+        return (self.end.sum(-2).log()[0] > -jnp.inf) & ~broken
 
     @property
     def log_total(self) -> Float[Array, " batch"]:

@@ -185,7 +185,7 @@ class TwoStateTrellis(Trellis):
 
     @property
     def log_total(self) -> Float[Array, " batch"]:
-        bonds = self.layout.by_sequence(self._forward_pass[1].log_term.sum(0)).sum(-1)
+        bonds = self.layout.sum_blocks(self._forward_pass[1].log_term.sum(0))
         return self.evidence.first_log_scale[0] + bonds + self.end.sum(-2).log()[0]
 
     def against(self, keep: Callable[[Ratio, Step, PyTree], PyTree], aids: PyTree) -> PyTree:
@@ -212,6 +212,23 @@ class TwoStateTrellis(Trellis):
 
         posterior, onward = self.against(keep, self.filtered)
         return posterior, (self._forward_pass[1].slope, onward)
+
+    def counted(self) -> tuple[Float[Array, "steps 2 lanes"], Float[Array, "batch 2 2"]]:
+        """`marginals`, and each sequence's sum of `pairs.marginals()`, for a constant transition."""
+        layout, matrix = self.layout, self.steps[0]
+
+        def keep(backward: Ratio, step: Step, forward: Ratio) -> tuple[Ratio, Ratio]:
+            later = pair(backward)
+            return ratio(*times(pair(forward), later)), ratio(*times(step.evidence, later))
+
+        posterior, onward = self.against(keep, self.filtered)
+        behind, ahead = pair(layout.previous(self.filtered)), pair(onward)
+        total = jnp.add(*times(through(behind, matrix), ahead))
+        share = layout.stored(layout.within(layout.bonds, 1 / total, 0))
+        sums = [(x * y * share).sum(0) for x in behind for y in ahead]
+        counts = layout.sum_blocks(jnp.stack(sums).reshape(2, 2, -1) * self.transition.linear()[0])
+        marginals = _stacked(posterior, -2) * (1 / (1 + jnp.abs(posterior)))[:, None]
+        return marginals, counts
 
     def smoothed(self) -> Float[Array, "batch N 2"]:
         r = self.layout.unpack(self.regressions()[0], None)

@@ -15,7 +15,7 @@ from bshmm_jax.chain.factors import Factor
 from bshmm_jax.chain.recursions import Bond, Latest, Pointers, Products
 from bshmm_jax.chain.schedule import Layout
 from bshmm_jax.chain.semirings import Log, Max, Weights
-from bshmm_jax.chain.states import draw, fold, lowest, pick, state_numbers
+from bshmm_jax.chain.states import draw, fold, larger, lowest, pick, state_numbers
 from bshmm_jax.chain.trellis import Side, Trellis
 from bshmm_jax.inference.chains import assemble, max_trellis
 from bshmm_jax.inference.data import Data
@@ -59,7 +59,7 @@ def least_tied(best: Float[Array, "*shape"], tolerance: float) -> Float[Array, "
 
 def tied(scores: Float[Array, "... K lanes"], tolerance: float) -> Bool[Array, "... K lanes"]:
     """Which states have the best score."""
-    return scores >= least_tied(fold(jnp.maximum, scores, -2), tolerance)
+    return scores >= least_tied(fold(larger, scores, -2), tolerance)
 
 
 def toward(allowed: Bool[Array, "... K lanes"], hint: Int[Array, " lanes"] | None) -> Array:

@@ -13,11 +13,14 @@ from bshmm_jax.chain.recursions import Products
 from bshmm_jax.chain.schedule import Layout, vary_like
 from bshmm_jax.chain.semirings import Weights
 from bshmm_jax.chain.trellis import Trellis
+from bshmm_jax.chain.two_states import TwoStateTrellis
 
 Term = Callable[[Float[Array, "K lanes"], Array], Float[Array, "... lanes"]]
 
 # A plain float32 sum of this many terms is good to 1e-5 at worst, and is much the faster.
 _PLAIN_TERMS = 160
+# Up to this many numbers a site are faster to store and sum than to add up in a scan.
+_STORED_TERMS = 6
 
 
 def _block_ends(trellis: Trellis) -> Weights:
@@ -39,6 +42,17 @@ def _block_ends(trellis: Trellis) -> Weights:
     return last * after[0]
 
 
+def _tally_two_states(
+    trellis: TwoStateTrellis, term: Term, obs: Array
+) -> tuple[Array, Array, Array]:
+    layout, (marginals, pairs) = trellis.layout, trellis.counted()
+    if jax.eval_shape(term, marginals[0], obs[0]).size <= _STORED_TERMS * layout.lanes:
+        others = layout.sum(jax.vmap(term)(marginals, obs), layout.sites)
+    else:
+        others = layout.accumulate(lambda site: term(*site), (marginals, obs), layout.sites)
+    return layout.first(marginals).T, pairs, others
+
+
 def tally(
     trellis: Trellis, term: Term, obs: Array
 ) -> tuple[Float[Array, "batch K"], Float[Array, "batch K K"], Float[Array, "batch ..."]]:
@@ -52,6 +66,8 @@ def tally(
         obs: a packed array.
     """
     layout, transition = trellis.layout, trellis.bonds.transition[0]
+    if isinstance(trellis, TwoStateTrellis):
+        return _tally_two_states(trellis, term, obs)
 
     def added(total: tuple[Array, Array], x: Array) -> tuple[Array, Array]:
         if layout.steps <= _PLAIN_TERMS:

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
+from bshmm_jax.models.checks import parameter, require
+
 BOUNDARY_TOLERANCE = 1e-6
 # The highest regime whose whole-number scores float32 still adds exactly.
 _LAST_REGIME = 2**21
@@ -12,6 +14,9 @@ _LAST_REGIME = 2**21
 
 def coupling(p: ArrayLike) -> Float[Array, "..."]:
     """½ ln((1 - p) / p): J for the flip probability q, and h for the noise eps."""
+    require(
+        parameter(p, "p"), "p", lambda p: (p >= 0) & (p <= 1), "a probability lies between 0 and 1"
+    )
     p = jnp.asarray(p, dtype=float)
     return (jnp.log1p(-p) - jnp.log(p)) / 2
 
