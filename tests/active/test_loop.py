@@ -131,13 +131,13 @@ def test_an_impossible_answer_changes_nothing_and_costs_no_other_answer():
 
 def test_answers_that_may_be_wrong_are_weighed_as_bayes_would():
     loop = loop_of(mistakes=0.3)
-    loop.tell(([0, 0, 1], [0, 2, 5]), [1, 1, None])
+    loop.tell(([0, 0, 1], [2, 5, 5]), [1, 0, None])
     prior = oracles.Enumeration(MODEL, OBS[0])
-    weights = prior.weights * np.where(prior.paths[:, [0, 2]] == 1, 0.7, 0.3).prod(-1)
+    weights = prior.weights * np.where(prior.paths[:, [2, 5]] == [1, 0], 0.7, 0.3).prod(-1)
     marginals = np.einsum("p,pnk->nk", weights / weights.sum(), prior.one_hot)
     np.testing.assert_allclose(loop.marginals[0], marginals, atol=1e-5)
     np.testing.assert_array_equal(loop.path[0], prior.paths[weights.argmax()])
-    assert loop.path[0, 0] == 0  # the observations overrule this answer
+    assert loop.path[0, [2, 5]].tolist() != [1, 0]  # the observations overrule an answer
     unheard = oracles.Enumeration(MODEL, OBS[1, :6]).marginals
     np.testing.assert_allclose(loop.marginals[1, :6], unheard, atol=1e-5)
 

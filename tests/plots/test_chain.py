@@ -48,10 +48,14 @@ def test_each_track_shows_the_domain_as_a_hand_calculation_has_it():
 
 @pytest.mark.parametrize(
     ("options", "first", "last"),
-    [({}, 251, 450), ({"start": 400}, 400, 499), ({"stop": 230}, 30, 229), ({"stop": 1}, 0, 0)],
+    [({"start": 400}, 400, 499), ({"stop": 230}, 30, 229), ({"stop": 1}, 0, 0)],
 )
 def test_the_stretch_shown(options, first, last):
     assert draw(**options).get_xlim() == (first - 0.5, last + 0.5)
+
+
+def test_by_default_the_stretch_is_around_the_greatest_gain():
+    assert draw().get_xlim() == pytest.approx((WALL - 100, WALL + 100), abs=0.5)
 
 
 def test_a_gap_is_not_drawn_and_a_name_stays_text():

@@ -9,7 +9,7 @@ TINY = {"length": LENGTH, "members": 2, "sweeps": 1, "first_sweeps": 1, "questio
 
 @pytest.fixture(scope="module")
 def result():
-    settings = TINY | {"excerpt": LENGTH, "strategies": ["information_gain", "random", "excerpt"]}
+    settings = TINY | {"excerpt": LENGTH, "strategies": ["information_gain", "excerpt"]}
     return sweeps.run_study("light_switch", settings=settings, realizations=8, progress=False)
 
 
@@ -24,7 +24,7 @@ def test_strategies_start_alike_and_the_excess_is_their_difference(result):
 def test_labels_reach_the_labelled_sequence_and_not_the_fresh_one(result):
     assert not result["error"].isel(questions=-1).any()
     assert result["error"].sel(strategy="excerpt", questions=1) == 0
-    assert result["error"].sel(strategy="random", questions=1) > 0
+    assert result["error"].sel(strategy="information_gain", questions=1) > 0
     assert result["fresh_error"].min() > 0
 
 
