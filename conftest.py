@@ -1,5 +1,6 @@
 """Settings shared by the tests and the docstrings' examples."""
 
+import gc
 import os
 
 import jax
@@ -13,6 +14,8 @@ if jax.__version_info__ < (0, 11):  # later releases abort on this flag
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Tracing makes many objects, and collecting them at the default pace takes a third of the time.
+gc.set_threshold(200_000, 50, 100)
 plt.switch_backend("Agg")
 
 

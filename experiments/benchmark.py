@@ -44,7 +44,9 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         model = "binary" if self.states is None else f"K = {self.states}"
-        return f"{self.job}{' in vmap' * self.vmapped}, {model}, {self.batch} x {self.length}"
+        digits = len(str(self.length)) - 1
+        length = f"10^{digits}" if self.length == 10**digits else self.length
+        return f"{self.job}{' in vmap' * self.vmapped}, {model}, {self.batch} x {length}"
 
 
 TABLE = [

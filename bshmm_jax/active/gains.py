@@ -98,15 +98,11 @@ def label_worth(current: Decoded, posterior: Trellis) -> Worth:
     return Worth(gain[:, 0], fold(jnp.add, wrong, 1)[:, 0], links(posterior))
 
 
-def packed_gain(current: Decoded, posterior: Trellis) -> Float[Array, "steps lanes"]:
-    return label_worth(current, posterior).gain
-
-
 @job(differentiable=True, refusal=NOT_MAP)
 def _overlap_gain(models: tuple[Model, ...], data: Data, plan: Plan) -> Outcome:
     current = decoded(models[0], data, plan)
     gain, possible = on_posterior(
-        lambda truth: truth.layout.unpack(packed_gain(current, truth)), models[-1], data, plan
+        lambda truth: truth.layout.unpack(label_worth(current, truth).gain), models[-1], data, plan
     )
     return gain, possible & current.ok
 

@@ -11,11 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import MISSING, as_array, as_codes, index_dtype
-from bshmm_jax.active.gains import decoded, packed_gain
+from bshmm_jax.active.gains import decoded, label_worth
 from bshmm_jax.active.information import several, votes
 from bshmm_jax.chain.schedule import Plan, Schedule
 from bshmm_jax.chain.semirings import Log
-from bshmm_jax.chain.states import pick
 from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.streaming import lagged_marginals
@@ -92,9 +91,8 @@ def _errors_removed(stretch: Stretch, plan: Plan) -> tuple[Forward, Float[Array,
     )
     current = decoded(model, Data(evidence, lengths=jnp.full(1, stretch.length)), plan)
     posterior = stretch.trellis(Log, plan)
-    wrong = 1 - pick(posterior.marginals, current.path[:, None], -2)[:, 0]
-    gain = packed_gain(current, posterior) + 2 * wrong
-    return Forward.of(posterior), posterior.layout.unpack(gain)
+    gain, wrong, _ = label_worth(current, posterior)
+    return Forward.of(posterior), posterior.layout.unpack(gain + 2 * wrong)
 
 
 class _Progress(NamedTuple):

@@ -45,7 +45,7 @@ class Plan(NamedTuple):
         if self.schedule == "blocked":
             return _fitting(min(_BLOCK_STEPS, math.isqrt(length)), length)
         if self.tuned_for_cpu:
-            if batch >= full_lanes(states) or length < 256:
+            if batch >= full_lanes(states) or length < 256 or batch * length <= 2048:
                 return length
             return _fitting(max(math.isqrt(length) // 4, batch * length // _CPU_LANES), length)
         if states > 16 or length < 4 * _BLOCK_STEPS:

@@ -214,7 +214,7 @@ class TwoStateTrellis(Trellis):
         return posterior, (self._forward_pass[1].slope, onward)
 
     def counted(self) -> tuple[Float[Array, "steps 2 lanes"], Float[Array, "batch 2 2"]]:
-        """`marginals`, and each sequence's sum of `pairs.marginals()`, for a constant transition."""
+        """`marginals`, and each sequence's sum of pair marginals, for a constant transition."""
         layout, matrix = self.layout, self.steps[0]
 
         def keep(backward: Ratio, step: Step, forward: Ratio) -> tuple[Ratio, Ratio]:

@@ -29,15 +29,13 @@ def _block_ends(trellis: Trellis) -> Weights:
     if layout.blocks == 1:
         return last
     ones = trellis.semiring.of(Factor.of_log(jnp.zeros_like(trellis.end.log())))
-    # The forward pass has these totals too; the compiler computes them once.
-    totals = layout.totals(Products(), ones, trellis.bonds, layout.bonds, False)
     _, after = Layout(layout.batch, layout.blocks, 1).scan(
         Products(backward=True),
         ones,
         jax.tree.map(lambda x: x[-1:], trellis.bonds),
         reverse=True,
         emit=lambda before, after, site: before,
-        totals=totals.swap_states(),
+        totals=trellis.totals(reverse=True),
     )
     return last * after[0]
 

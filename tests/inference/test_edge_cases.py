@@ -28,6 +28,16 @@ def problem(case):
     return model, case["observations"], options
 
 
+def padded(obs, options):
+    """The same problem at one of two lengths, so that the cases share compiled programs."""
+    padding = (0, (14 if len(obs) <= 14 else 112) - len(obs))
+    labels = np.array(options["labels"] or [None] * len(obs), float)
+    return np.pad(np.array(obs, float), padding), {
+        "labels": np.pad(labels, padding),
+        "lengths": len(obs),
+    }
+
+
 def check_answers(model, obs, options, expected):
     length = len(expected["marginals"])
     posterior = bs.smooth(model, obs, **options)
@@ -45,6 +55,8 @@ def check_answers(model, obs, options, expected):
 def test_answer(name, schedule):
     case = ANSWERED[name]
     model, obs, options = problem(case)
+    if np.shape(case.get("emission")) == (2, 2):
+        obs, options = padded(obs, options)
     options["schedule"] = schedule
     check_answers(model, obs, options, case["expected"])
     if "q" in case:

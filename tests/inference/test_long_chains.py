@@ -71,8 +71,9 @@ def test_every_schedule_gives_the_same_sample_and_paths():
     ],
     ids=["binary", "three states"],
 )
-def test_float32_holds_over_ten_million_sites(kind, made_by, assumed):
-    _, obs = bs.sample(jax.random.key(3), kind(*made_by), 10**7)
+@pytest.mark.parametrize("length", [300_000, pytest.param(10**7, marks=pytest.mark.slow)])
+def test_float32_agrees_with_float64(kind, made_by, assumed, length):
+    _, obs = bs.sample(jax.random.key(3), kind(*made_by), length)
     obs, model = np.asarray(obs), kind(*assumed)
 
     def answers(model):
