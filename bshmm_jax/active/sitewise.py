@@ -7,8 +7,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from bshmm_jax.active.neighbours import Window, walk_outward
+from bshmm_jax.active.two_state_gains import regressions
 from bshmm_jax.chain.schedule import Plan, Schedule
 from bshmm_jax.chain.trellis import Trellis
+from bshmm_jax.chain.two_states import pair
 from bshmm_jax.inference.chains import on_posterior
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import Outcome, job, single
@@ -27,13 +29,11 @@ class _Spin(NamedTuple):
 
 
 def _moments(trellis: Trellis) -> list[Float[Array, "batch N"]]:
-    layout, p = trellis.layout, trellis.marginals
-
-    def slope(reverse: bool) -> Float[Array, "steps lanes"]:
-        given_near = trellis.side(reverse).weights().shares(-2)
-        return layout.within(layout.bonds, given_near[:, 1, 1] - given_near[:, 0, 1], 0)
-
-    moments = p[:, 1] - p[:, 0], 4 * p[:, 0] * p[:, 1], layout.following(slope(False)), slope(True)
+    layout, (ratios, slopes) = trellis.layout, regressions(trellis)
+    zero, one = pair(ratios)
+    back, onward = (layout.within(layout.bonds, slope, 0) for slope in slopes)
+    mean, variance = (one - zero) / (one + zero), 4 * zero * one / (one + zero) ** 2
+    moments = mean, variance, layout.following(back), onward
     return [layout.unpack(moment) for moment in moments]
 
 

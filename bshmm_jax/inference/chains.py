@@ -20,6 +20,9 @@ from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM
 
+# Under `vmap` over models, every lane holds a copy of the table.
+_LARGEST_TABLE = 64
+
 
 def one_of(models: PyTree) -> PyTree:
     """The first of a kernel's models, whose leaves have a batch axis; for questions of shape."""
@@ -68,7 +71,8 @@ def symbols_of(model: Model, data: Data) -> Symbols | None:
     """The evidence as a table, if it is one that holds all along the chain."""
     like = one_of(model)
     same_noise = isinstance(like, BinarySymmetricHMM) and like.h.ndim == 0
-    if not (same_noise or (isinstance(like, CategoricalHMM) and not like.site_shape)):
+    one_channel = isinstance(like, CategoricalHMM) and not like.site_shape
+    if not (same_noise or one_channel) or like.num_symbols > _LARGEST_TABLE:
         return None
     alphabet = jnp.arange(like.num_symbols, dtype=data.obs.dtype)
     log_table = each(lambda model: model.evidence_factor(alphabet).log, model)

@@ -18,6 +18,8 @@ from bshmm_jax.inference.data import Data
 from bshmm_jax.models import couplings
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
+Packed = Int8[Array, "steps lanes"]
+
 # A label adds 2 * bound + 1 to a lead of up to `bound`, and the sum must fit an int8.
 _LARGEST_BOUND = 42
 
@@ -29,18 +31,50 @@ def fits_a_byte(model: BinarySymmetricHMM) -> Bool[Array, ""]:
     return (usual & (couplings.flip_cost(J, h) <= _LARGEST_BOUND)).all()
 
 
-def decode(model: BinarySymmetricHMM, data: Data, layout: Layout) -> Int8[Array, "batch N"]:
-    bounds = couplings.flip_cost(model.J, model.h).astype(jnp.int8)
-    bound, field = layout.per_lane(bounds), 4 * spins_of(data.obs)
+def _fields(model: BinarySymmetricHMM, data: Data, layout: Layout) -> tuple[Packed, Array]:
+    """What each site adds to the lead, and the cost of a flip in each lane."""
+    bounds, field = couplings.flip_cost(model.J, model.h).astype(jnp.int8), 4 * spins_of(data.obs)
     if data.labels is not None:
         field = jnp.where(data.labels < 0, field, spins_of(data.labels) * (2 * bounds[:, None] + 1))
-    field = layout.pack(field)
-    final, leads = layout.scan(
+    return layout.pack(field), layout.per_lane(bounds)
+
+
+def _leads(layout: Layout, field: Packed, bound: Array, reverse: bool) -> tuple[Array, Packed]:
+    return layout.scan(
         ClippedSums(bound),
         jnp.zeros(layout.batch, jnp.int8),
         field,
+        reverse=reverse,
         emit=lambda before, after, field: before + field,
     )
+
+
+def decode(model: BinarySymmetricHMM, data: Data, layout: Layout) -> Int8[Array, "batch N"]:
+    path, _ = _path_and_leads(layout, *_fields(model, data, layout), data)
+    return layout.unpack(path, MISSING)
+
+
+def decode_with_crossings(
+    model: BinarySymmetricHMM, data: Data, layout: Layout
+) -> tuple[Packed, tuple[Array, Array]]:
+    """The packed path, and whether a flip forced at one end of each bond is best carried across.
+
+    The first array is for a flip at the bond's right end, and the second for one at its left.
+    """
+    field, bound = _fields(model, data, layout)
+    path, leads = _path_and_leads(layout, field, bound, data)
+    (left, behind), right = layout.previous((path, leads)), path
+    ahead, pull = (
+        _leads(layout, field, bound, True)[1],
+        jnp.where(left == right, 1, -1).astype(jnp.int8) * bound[None],
+    )
+    return path, (spins_of(left) * behind < pull, spins_of(right) * ahead < pull)
+
+
+def _path_and_leads(
+    layout: Layout, field: Packed, bound: Array, data: Data
+) -> tuple[Packed, Packed]:
+    final, leads = _leads(layout, field, bound, False)
     wishes = None
     if data.seeds is not None:
         wishes, last = _draw_ties(layout, leads, bound, data.seeds)
@@ -56,20 +90,20 @@ def decode(model: BinarySymmetricHMM, data: Data, layout: Layout) -> Int8[Array,
         return jnp.where(jnp.abs(lead) >= bound + resists, lead, 0)
 
     _, signs = layout.scan(Latest(settled), _or_else(final, last), (leads, wishes), reverse=True)
-    return layout.unpack((signs > 0).astype(jnp.int8), MISSING)
+    return (signs > 0).astype(jnp.int8), leads
 
 
 def _or_else(spin: Int8[Array, " batch"], other: Int8[Array, " batch"]) -> Int8[Array, " batch"]:
     return jnp.where(spin == 0, other, spin)
 
 
-def _last_seen(layout: Layout, field: Int8[Array, "steps lanes"]) -> Int8[Array, " batch"]:
+def _last_seen(layout: Layout, field: Packed) -> Int8[Array, " batch"]:
     return layout.scan(Latest(), jnp.zeros(layout.batch, jnp.int8), field)[0]
 
 
 def _draw_ties(
-    layout: Layout, leads: Int8[Array, "steps lanes"], bound: Int8[Array, " #lanes"], seeds: Array
-) -> tuple[Int8[Array, "steps lanes"], Int8[Array, " batch"]]:
+    layout: Layout, leads: Packed, bound: Int8[Array, " #lanes"], seeds: Array
+) -> tuple[Packed, Int8[Array, " batch"]]:
     """A spin for each site to take in a tie, and one for the last site.
 
     Each is drawn by the number of best paths into the two states, which makes the path uniform.
