@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import math
-import pkgutil
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bshmm_jax.plots import studies
+from bshmm_jax.sweeps.study_file import is_built_in
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -25,9 +25,8 @@ def sweep_result(result: xr.Dataset) -> Figure:
 
     A result with too many curves for one panel is split along its last dimensions.
     """
-    name = result.attrs.get("study")
-    if name in [module.name for module in pkgutil.iter_modules(studies.__path__)]:
-        return importlib.import_module(f"{studies.__name__}.{name}").draw(result)
+    if is_built_in(result):
+        return importlib.import_module(f"{studies.__name__}.{result.attrs['study']}").draw(result)
 
     panels = [
         (name, place)

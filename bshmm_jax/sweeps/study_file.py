@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import json
 import os
 import pkgutil
 import tomllib
@@ -40,6 +41,18 @@ def study_names() -> list[str]:
     """The names of the built-in studies."""
     modules = pkgutil.iter_modules(studies.__path__)
     return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+def is_built_in(result: xr.Dataset) -> bool:
+    """Whether a built-in study made `result`, and not a user's sweep that shares its name."""
+    name = result.attrs.get("study")
+    return name in study_names() and set(json.loads(result.attrs["settings"])) == set(
+        _study(name).settings
+    )
+
+
+def _study(name: str) -> Study:
+    return importlib.import_module(f"{studies.__name__}.{name}").STUDY
 
 
 def run_study(
@@ -96,7 +109,7 @@ def load_study(source: str | os.PathLike[str], changes: Mapping[str, Any]) -> St
         if "study" not in table:
             raise ValueError(f'the key study is missing; begin with a line study = "{names[0]}"')
         name = one_of(*names).apply("study", table.pop("study"))
-        study = importlib.import_module(f"{studies.__name__}.{name}").STUDY
+        study = _study(name)
         layers = [_checked(study, _read(_defaults_path(name))), _checked(study, table)]
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

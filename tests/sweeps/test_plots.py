@@ -14,8 +14,8 @@ def result_of(**coords):
     return xr.Dataset({"x": values, "x_se": 0.1 * values}, attrs={"complete": 1, "realizations": 2})
 
 
-def test_any_sweep_gets_a_panel_for_each_result(uninterrupted):
-    figure = plots.sweep_result(uninterrupted)
+def test_any_sweep_gets_a_panel_for_each_result_whatever_its_name(uninterrupted):
+    figure = plots.sweep_result(uninterrupted.assign_attrs(study="learning"))
     assert [ax.get_ylabel() for ax in figure.axes] == [
         "hits",
         "hit_share",

@@ -7,7 +7,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from bshmm_jax import ising
 from bshmm_jax.plots.studies._parts import MOST_BOUNDARIES, cell_edges, footnote, plain_log_ticks
@@ -50,8 +52,10 @@ def draw(result: xr.Dataset) -> Figure:
 def _map(ax: Axes, result: xr.Dataset, name: str, title: str) -> None:
     eps, q = (cell_edges(result[axis].values, log=True) for axis in ("eps", "q"))
     values = QUANTITIES[name].scale * result[name].transpose("q", "eps").values
-    mesh = ax.pcolormesh(eps, q, values, rasterized=True)
-    ax.figure.colorbar(mesh, ax=ax, location="top", pad=0.02, aspect=28, label=title)
+    mesh = ax.pcolormesh(eps, q, values, norm=PowerNorm(0.5), rasterized=True)
+    ax.figure.colorbar(
+        mesh, ax=ax, location="top", pad=0.02, aspect=28, label=title, ticks=MaxNLocator(4)
+    )
     ax.set(xscale="log", yscale="log", xlim=eps[[0, -1]], ylim=q[[0, -1]])
     for axis in ax.xaxis, ax.yaxis:
         plain_log_ticks(axis)

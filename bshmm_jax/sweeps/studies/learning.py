@@ -89,7 +89,8 @@ def dims(settings: Mapping[str, Any]) -> Dims:
     sizes, parameters = {"size": settings["sizes"]}, {"parameter": ["q", "eps"]}
     fits = {**sizes, "learner": settings["learners"]}
     return {
-        **dict.fromkeys(["estimate", "squared_error"], {**fits, **parameters}),
+        "estimate": {**fits, **parameters},
+        "squared_error": {**fits, **parameters},
         "cramer_rao": {**sizes, **parameters},
         **dict.fromkeys(["passive_error", "passive_regret", "error", "regret"], fits),
     }
