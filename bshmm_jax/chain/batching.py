@@ -94,13 +94,12 @@ def in_tiles(
     tiles = batch // tile
     tile = -(-batch // tiles)
 
+    @jax.jit  # traced once, for its shapes and for the loop
     def run(start: Array) -> PyTree:
         def cut(x: Array) -> Array:
             return x if len(x) == 1 else lax.dynamic_slice_in_dim(x, start, tile)
 
-        return kernel(*jax.tree.map(cut, (model, data)), plan)
-
-    run = jax.jit(run)  # traced once, for its shapes and for the loop
+        return kernel(jax.tree.map(cut, model), jax.tree.map(cut, data), plan)
 
     def fill(results: PyTree, start: Array) -> tuple[PyTree, None]:
         write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)

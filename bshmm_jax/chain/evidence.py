@@ -95,9 +95,12 @@ class TabledEvidence(Evidence):
         log = _entry(self._log_table, symbol)
         allowed = (label == state_numbers(log, -2)) & (log > -jnp.inf)
         both, _ = self._scale(jnp.array([[0], [-jnp.inf]], log.dtype))
-        return jax.tree.map(
-            lambda x, both: jnp.where(label < 0, x, jnp.where(allowed, *both[:, 0])), weights, both
-        )
+
+        def labelled(weight: Array, one_and_zero: Array) -> Array:
+            one, zero = one_and_zero[:, 0]
+            return jnp.where(label < 0, weight, jnp.where(allowed, one, zero))
+
+        return jax.tree.map(labelled, weights, both)
 
     def summarised(self, summary: Summary) -> tuple[PyTree, Callable[[PyTree], Array]]:
         log = self._log_table

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from bshmm_jax.chain.schedule import Recursion
 from bshmm_jax.chain.semirings import Linear, Weights
 from bshmm_jax.chain.states import pick, state_numbers
 
+W = TypeVar("W", bound=Weights)
+
 
 class Bond(NamedTuple):
     """A packed step of the chain: the transition into a site, and the evidence at that site."""
@@ -21,7 +23,7 @@ class Bond(NamedTuple):
     evidence: Weights
 
 
-def through(message: Weights, matrix: Weights) -> Weights:
+def through(message: W, matrix: W) -> W:
     """Row vectors (..., K, lanes) times matrices (..., K, K, lanes)."""
     return message[..., :, None, :].dot(matrix, -3)[..., 0, :, :]
 
@@ -93,7 +95,8 @@ class Pointers(Recursion):
     def step(self, message: Int[Array, "n lanes"], site: PyTree) -> Int[Array, "n lanes"]:
         return self.choose(site, message).astype(message.dtype)
 
-    extend = step
+    def extend(self, element: Int[Array, "K lanes"], site: PyTree) -> Int[Array, "K lanes"]:
+        return self.step(element, site)
 
     def apply(self, element: Int[Array, "K lanes"], message: Array) -> Int[Array, "n lanes"]:
         return pick(element, message, -2)

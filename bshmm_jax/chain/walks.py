@@ -69,8 +69,8 @@ def walk(
 
     def body(before: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
         step, row = inputs
-        site = structure.unflatten(
-            c if x is None else x for c, x in zip(constant, row, strict=True)
+        site = jax.tree.unflatten(
+            structure, [c if x is None else x for c, x in zip(constant, row, strict=True)]
         )
         after = advance(before, site)
         if span is not None:

@@ -111,8 +111,8 @@ def checked_lengths(lengths: Any, shape: tuple[int, ...]) -> Any:
 
 def narrowed(model: Model, data: Data) -> Data:
     """`data` in types that pass into a compiled function with no bad value turning good."""
-    obs = data.obs if model.num_symbols is None else narrow(data.obs)
     labels, path = jax.tree.map(narrow, (data.labels, data.path))
+    obs = data.obs if model.num_symbols is None else jax.tree.map(narrow, data.obs)
     return data._replace(obs=obs, labels=labels, path=path)
 
 

@@ -134,6 +134,7 @@ def draw_path(trellis: Trellis, seeds: UInt32[Array, "batch 2"]) -> Int[Array, "
 
 @job()
 def sample_posterior_job(model: Model, data: Data, plan: Plan) -> Outcome:
+    assert data.seeds is not None
     return on_posterior(partial(draw_path, seeds=data.seeds), model, data, plan)
 
 

@@ -1,5 +1,6 @@
 """Models with any number of states."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -13,6 +14,8 @@ from bshmm_jax.chain.factors import Factor
 from bshmm_jax.chain.states import draw
 from bshmm_jax.models.base import HMM
 from bshmm_jax.models.checks import check_distributions, require
+
+Numbers = ArrayLike | Sequence[Any]
 
 _SELECT_LIMIT = 8
 _GATHER_CHUNK = 4096
@@ -54,7 +57,7 @@ class CategoricalHMM(HMM):
 
     emission: Float[Array, "K *D M"]
 
-    def __init__(self, initial: ArrayLike, transition: ArrayLike, emission: ArrayLike) -> None:
+    def __init__(self, initial: Numbers, transition: Numbers, emission: Numbers) -> None:
         super().__init__(initial, transition, emission)
 
     def check(self, **parameters: Any) -> None:
@@ -106,9 +109,7 @@ class GaussianHMM(HMM):
 
     obs_rule: ClassVar[str] = "observations are finite in the model's float type; NaN marks a gap"
 
-    def __init__(
-        self, initial: ArrayLike, transition: ArrayLike, mean: ArrayLike, std: ArrayLike
-    ) -> None:
+    def __init__(self, initial: Numbers, transition: Numbers, mean: Numbers, std: Numbers) -> None:
         super().__init__(initial, transition, mean, std)
 
     def check(self, **parameters: Any) -> None:
@@ -173,7 +174,7 @@ class LogLikelihoodHMM(HMM):
         "log-likelihoods are finite or -inf, and a gap is a whole row of NaN, not part of one"
     )
 
-    def __init__(self, initial: ArrayLike, transition: ArrayLike) -> None:
+    def __init__(self, initial: Numbers, transition: Numbers) -> None:
         super().__init__(initial, transition)
 
     @property

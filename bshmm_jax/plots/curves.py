@@ -1,7 +1,7 @@
 """Error against the number of labels."""
 
 from collections.abc import Iterable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -50,7 +50,12 @@ def learning_curves(curves: Mapping[str, Iterable[Point]], *, ax: Axes | None = 
         labels, real, expected = table.T
         colour, marker = COLOURS[style % len(COLOURS)], MARKERS[style % len(MARKERS)]
         every = -(-len(labels) // _MOST_MARKERS)
-        common = {"color": colour, "markersize": 4.5, "markevery": every, "clip_on": False}
+        common: dict[str, Any] = {
+            "color": colour,
+            "markersize": 4.5,
+            "markevery": every,
+            "clip_on": False,
+        }
         (solid,) = ax.plot(labels, 100 * real, marker=marker, linewidth=1.6, **common)
         alone = np.isnan(real).all()
         (dashed,) = ax.plot(

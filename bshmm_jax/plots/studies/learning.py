@@ -1,5 +1,7 @@
 """Against the size of the training data: the errors of q and eps, and the regret in labelling."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
@@ -10,7 +12,7 @@ from bshmm_jax.plots.studies._parts import footnote, percent_curve, plain_log_ti
 from bshmm_jax.plots.sweep_results import COLOURS, tidy
 
 # EM and optax climb one likelihood, so their markers often coincide.
-LEARNER_STYLES = {
+LEARNER_STYLES: dict[str, dict[str, Any]] = {
     "em": {"label": "EM", "color": COLOURS[0], "marker": "o", "markersize": 8, "mfc": "none"},
     "optax": {"label": "optax (L-BFGS)", "color": COLOURS[1], "marker": "s", "markersize": 3.5},
     "viterbi": {"label": "Viterbi training", "color": COLOURS[2], "marker": "^", "markersize": 5},
