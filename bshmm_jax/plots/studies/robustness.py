@@ -31,7 +31,7 @@ def draw(result: xr.Dataset) -> Figure:
     result = result.sortby(["J_assumed", "h_assumed"])
     J, h = result.attrs["J"], result.attrs["h"]
     figure = plt.figure(figsize=(12, 7.6), layout="constrained")
-    above, below = (figure.add_subfigure(row) for row in figure.add_gridspec(2, 1))
+    above, below = np.asarray(figure.subfigures(2, 1))
 
     plane = result.isel(noise=0)
     regrets = {"without labels": plane["passive_regret"]} | {
