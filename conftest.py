@@ -9,7 +9,7 @@ import pytest
 
 # Nearly all of the suite's time is compilation, which these flags make three times as fast.
 # Set XLA_FLAGS, even to nothing, to test with the compiler as users have it.
-QUICK_COMPILATION = "--xla_backend_optimization_level=0"
+QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):  # later releases abort on this flag
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)

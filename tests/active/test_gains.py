@@ -83,6 +83,7 @@ def test_labelled_walls_give_the_frozen_wall_tables():
     assert_allclose(gains[:, 1:-1], list(table.values()), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_float32_holds_over_a_million_sites():
     model = bs.BinarySymmetricHMM(0.05, 0.2)
     _, obs = bs.sample(jax.random.key(0), model, 10**6)

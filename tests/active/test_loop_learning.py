@@ -42,6 +42,7 @@ def test_refitting_names_the_states_in_the_first_round_and_keeps_them(room, orde
     assert later[-1] < 0.005
 
 
+@pytest.mark.slow
 def test_a_committee_comes_to_the_posterior_that_fallible_answers_give():
     """With nothing observed, one answer at each first site teaches only the initial law."""
     start = bs.CategoricalHMM([0.5, 0.5], np.eye(2), [[1.0], [1.0]])

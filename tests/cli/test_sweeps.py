@@ -15,9 +15,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_figure1_writes_its_files_and_is_the_study_of_that_name(capsys):
-    size = ["--length", "1e3", "--realizations", "8", "--seed", "3"]
-    assert main(["figure1", "--J", "1", "--eps", "0.1, 0.02", *size, "--out", "a/b"]) == 0
+SIZE = ["--length", "1e3", "--realizations", "8", "--seed", "3"]
+FIGURE1 = ["figure1", "--J", "1", "--eps", "0.1, 0.02", *SIZE, "--out", "a/b"]
+
+
+def test_figure1_writes_its_files(capsys):
+    assert main(FIGURE1) == 0
     printed = capsys.readouterr()
     assert Path("a/b/figure1.png").read_bytes().startswith(PNG)
     result = xr.load_dataset("a/b/figure1.nc")
@@ -29,10 +32,16 @@ def test_figure1_writes_its_files_and_is_the_study_of_that_name(capsys):
     row = printed.out.splitlines()[1].split()
     assert row[0] == "0.1"
     assert row[4] == f"{result['error'].sel(eps=0.1, strategy='map').item():.3%}"
+    errors = result["error"].sel(eps=0.1)
+    assert errors.sel(strategy="gain") < errors.sel(strategy="random")
 
+
+@pytest.mark.slow
+def test_figure1_is_the_study_of_that_name(capsys):
+    assert main(FIGURE1) == 0
     # The study file is accepted as the same run, which it has recomputed in part to be sure.
     Path("mine.toml").write_text('study = "figure1"\ngrid.eps = [0.1, 0.02]\nsettings.J = 1')
-    assert main(["sweep", "mine.toml", "--out", "a/b/figure1.nc", *size]) == 0
+    assert main(["sweep", "mine.toml", "--out", "a/b/figure1.nc", *SIZE]) == 0
     assert "already holds 16 realisations" in capsys.readouterr().err
 
 

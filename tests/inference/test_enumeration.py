@@ -10,12 +10,19 @@ from numpy.testing import assert_allclose
 import bshmm_jax as bs
 from tests import oracles
 
-pytestmark = [
-    pytest.mark.parametrize("kind", [oracles.mixed_cases, oracles.positive_cases]),
-    pytest.mark.parametrize(
-        ("states", "schedule"), [(1, "sequential"), (2, "blocked"), (3, "blocked"), (4, "auto")]
-    ),
-]
+pytestmark = pytest.mark.parametrize(
+    ("kind", "states", "schedule"),
+    [
+        (oracles.mixed_cases, 1, "sequential"),
+        (oracles.positive_cases, 2, "blocked"),
+        (oracles.mixed_cases, 3, "blocked"),
+        (oracles.positive_cases, 4, "auto"),
+        pytest.param(oracles.positive_cases, 1, "sequential", marks=pytest.mark.slow),
+        pytest.param(oracles.mixed_cases, 2, "blocked", marks=pytest.mark.slow),
+        pytest.param(oracles.positive_cases, 3, "blocked", marks=pytest.mark.slow),
+        pytest.param(oracles.mixed_cases, 4, "auto", marks=pytest.mark.slow),
+    ],
+)
 
 
 @functools.cache

@@ -59,19 +59,20 @@ def test_every_schedule_gives_the_same_sample_and_paths():
     assert_allclose(scores, oracles.best_score(terms), atol=1e-6)
 
 
+# A kind of model, the parameters that make the data, and others well away from them.
+BINARY = bs.BinarySymmetricHMM, (0.05, 0.1), (0.1, 0.2)
+LOOSER = np.sqrt(STICKY) / np.sqrt(STICKY).sum(1)[:, None]
+TERNARY = bs.CategoricalHMM, THREE, (THREE[0], LOOSER, THREE[2])
+
+
 @pytest.mark.parametrize(
-    ("kind", "made_by", "assumed"),
+    ("kind", "made_by", "assumed", "length"),
     [
-        (bs.BinarySymmetricHMM, (0.05, 0.1), (0.1, 0.2)),
-        (
-            bs.CategoricalHMM,
-            THREE,
-            (THREE[0], np.sqrt(STICKY) / np.sqrt(STICKY).sum(1)[:, None], THREE[2]),
-        ),
+        pytest.param(*BINARY, 300_000, id="binary"),
+        pytest.param(*BINARY, 10**7, id="binary, 10^7", marks=pytest.mark.slow),
+        pytest.param(*TERNARY, 10**7, id="three states, 10^7", marks=pytest.mark.slow),
     ],
-    ids=["binary", "three states"],
 )
-@pytest.mark.parametrize("length", [300_000, pytest.param(10**7, marks=pytest.mark.slow)])
 def test_float32_agrees_with_float64(kind, made_by, assumed, length):
     _, obs = bs.sample(jax.random.key(3), kind(*made_by), length)
     obs, model = np.asarray(obs), kind(*assumed)

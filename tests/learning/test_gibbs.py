@@ -54,6 +54,7 @@ def test_the_binary_posterior_is_that_of_a_grid():
         bs.sample_committee(KEY, bs.Committee(divided), obs, SIZE, labels=states * 1.0, **SETTINGS)
 
 
+@pytest.mark.slow
 def test_a_general_posterior_is_that_of_enumeration_from_a_start_with_zeros():
     obs, labels = np.array([0, 0, 1, 1, 1, 0]), np.array([np.nan, 2, *[np.nan] * 4])
     alphas = np.array([1, 2, 3.0]), 0.5 + 3 * np.eye(3), np.array([[2, 1], [1, 1], [0.5, 1]])

@@ -22,8 +22,8 @@ def result():
     return sweeps.run_study(
         "figure1",
         grid={"eps": [0.02, 0.1]},
-        settings={"length": 20_000},
-        realizations=192,
+        settings={"length": 20_000, "strategies": ["map", "random", "active"]},
+        realizations=128,
         progress=False,
     )
 

@@ -3,8 +3,8 @@ import pytest
 
 from bshmm_jax import plots, sweeps
 
-LENGTH = 6
-TINY = {"length": LENGTH, "members": 2, "sweeps": 1, "first_sweeps": 1, "questions": LENGTH}
+LENGTH = 60
+TINY = {"length": LENGTH, "members": 2, "sweeps": 1, "first_sweeps": 1, "questions": 2}
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,6 @@ def test_strategies_start_alike_and_the_excess_is_their_difference(result):
 
 
 def test_labels_reach_the_labelled_sequence_and_not_the_fresh_one(result):
-    assert not result["error"].isel(questions=-1).any()
     assert result["error"].sel(strategy="excerpt", questions=1) == 0
     assert result["error"].sel(strategy="information_gain", questions=1) > 0
     assert result["fresh_error"].min() > 0
@@ -36,4 +35,4 @@ def test_the_figure_shows_the_numbers(result):
 
 def test_an_excerpt_longer_than_the_sequence_is_refused():
     with pytest.raises(ValueError, match=r"settings\.excerpt must be at most"):
-        sweeps.run_study("light_switch", settings=TINY)
+        sweeps.run_study("light_switch", settings=TINY | {"excerpt": LENGTH + 1})

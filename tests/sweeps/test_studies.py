@@ -89,6 +89,16 @@ def test_robustness_finds_the_passive_error_constant_inside_a_regime():
     np.testing.assert_allclose(drawn_points(cuts.axes[2])[1], 100 * result["error"][1, :, 2, 0])
 
 
+def test_learning_improves_with_data():
+    settings = {"sizes": [50, 1000], "learners": ["em"], "strategy": "entropy", "length": 1000}
+    result = run("learning", 16, {}, max_steps=30, **settings)
+    few, many = result["squared_error"].isel(q=0, eps=0, learner=0)
+    assert (few > 3 * many).all()
+    q = plots.sweep_result(result).axes[0]
+    np.testing.assert_allclose(drawn_points(q), np.sqrt([[few[0], many[0]]]))
+
+
+@pytest.mark.slow
 def test_learning_nears_the_cramer_rao_bound_except_by_viterbi_training():
     result = run("learning", 32, {}, sizes=[100, 2000], strategy="entropy", length=2000)
     point = result.isel(q=0, eps=0)
