@@ -13,6 +13,8 @@ QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codeg
 if jax.__version_info__ < (0, 11):  # later releases abort on this flag
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
+    os.environ.setdefault("PJRT_NPROC", "1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tracing makes many objects, and collecting them at the default pace takes a third of the time.
 gc.set_threshold(200_000, 50, 100)

@@ -45,7 +45,11 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name",
+    ["binary", "categorical", "gaussian"]
+    + [pytest.param(name, marks=pytest.mark.slow) for name in ("per site", "log-likelihood")],
+)
 def test_jit_vmap_and_eval_shape_without_retracing(name):
     build, batch = MODELS[name]
     traces = []

@@ -47,6 +47,7 @@ def test_it_runs_at_a_small_size_and_draws_its_figures(path):
     namespace = {"__name__": "__main__"}
     with plt.rc_context(), warnings.catch_warnings():
         warnings.simplefilter("ignore", bs.FitWarning)  # so small a fit need not converge
+        warnings.simplefilter("ignore", RuntimeWarning)  # nor so short a chain hold a domain
         for cell in cells(path, "code"):
             exec(compile(cell.source, f"{path.name}, {cell.id}", "exec"), namespace)
             if "parameters" in cell.metadata.get("tags", ()):

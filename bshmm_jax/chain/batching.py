@@ -16,9 +16,10 @@ from bshmm_jax.chain.schedule import Plan, full_lanes, vary_like
 
 Kernel = Callable[[PyTree, PyTree, Plan], PyTree]
 
-# Messages of this many numbers stay in a CPU's cache from one pass to the next.
+# A tile of this many sites times K² stays in a CPU's cache from one pass to the next.
 _TILE_NUMBERS = 2**19
 # With more than two states, doing without blocks is worth leaving the cache for, up to a point.
+# A step of more than 8 states has enough work in a tenth of the lanes.
 _WIDE_TILE_LANES = 240
 _WIDE_TILE_NUMBERS = 2**24
 
@@ -85,8 +86,9 @@ def in_tiles(
     On a CPU, fresh memory costs more than the arithmetic done in it. Tiles reuse theirs.
     """
     batch = _batch_size(data)
-    tile = max(1, _TILE_NUMBERS // (length * states))
-    wide = min(batch, _WIDE_TILE_LANES, _WIDE_TILE_NUMBERS // (length * states))
+    tile = max(1, _TILE_NUMBERS // (length * states**2))
+    lanes = _WIDE_TILE_LANES // (10 if states > 8 else 1)
+    wide = min(batch, lanes, _WIDE_TILE_NUMBERS // (length * states))
     if states > 2 and wide >= full_lanes(states):
         tile = max(tile, wide)
     if not plan.tuned_for_cpu or plan.differentiating or batch < 2 * tile:

@@ -18,7 +18,7 @@ Schedule = Literal["auto", "sequential", "blocked"]
 
 _BLOCK_STEPS = 125
 # A CPU step costs little more for this many lanes than for one, and they still fit its L1 cache.
-_CPU_LANES = 1024
+_CPU_BYTE_LANES, _CPU_FLOAT_LANES = 1024, 640
 _WORTH_A_PASS = 2**15
 
 
@@ -47,7 +47,8 @@ class Plan(NamedTuple):
         if self.tuned_for_cpu:
             if batch >= full_lanes(states) or length < 256 or batch * length <= 2048:
                 return length
-            return _fitting(max(math.isqrt(length) // 4, batch * length // _CPU_LANES), length)
+            lanes = _CPU_BYTE_LANES if states == 1 else _CPU_FLOAT_LANES
+            return _fitting(max(math.isqrt(length) // 4, batch * length // lanes), length)
         if states > 16 or length < 4 * _BLOCK_STEPS:
             return length
         return _fitting(_BLOCK_STEPS, length)

@@ -92,16 +92,20 @@ def trace_back(
     states = len(trellis.end.log())
 
     def step(site: PyTree, after: Int[Array, "n lanes"]) -> Int[Array, "n lanes"]:
-        forward, transition, is_last, aid = site
-        onward = forward[None] * arriving(transition, after)
-        weights = jax.tree.map(
-            lambda a, b: jnp.where(is_last[None, None], a[None], b), forward, onward
-        )
-        return choose(weights, aid)[:, 0]
+        forward, transition, aid = site
+        return choose(forward[None] * arriving(transition, after), aid)[:, 0]
 
-    start = jnp.zeros((1, layout.batch), index_dtype(states))
-    sites = trellis.forward, trellis.transition_out, layout.ends, aids
-    return layout.scan(Pointers(states, step), start, sites, reverse=True)[1][:, 0]
+    end, last_aid = jax.tree.map(layout.last, (trellis.forward, aids))
+    # Each site keeps the state that it is handed. To keep its own, XLA would choose it twice.
+    first, following = layout.scan(
+        Pointers(states, step),
+        choose(end[None], last_aid)[:, 0].astype(index_dtype(states)),
+        (trellis.forward, trellis.transition_out, aids),
+        span=layout.sites._replace(stop=layout.sites.stop - 1),
+        reverse=True,
+        emit=lambda before, after, site: before,
+    )
+    return layout.starting_with(first, layout.previous(following))[:, 0]
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ def room(shared_data):
     return {"obs": obs.to_numpy(), "states": states.to_numpy(), "lengths": obs.count(axis=1)}
 
 
+@pytest.mark.slow
 def test_fifty_labels_in_five_rounds_correct_the_room(room):
     curve = bs.LabellingLoop(room_model(), **room).run(room["states"], 50, 5).curve
     assert curve[0].error == pytest.approx(0.0140, abs=5e-5)

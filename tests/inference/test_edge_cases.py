@@ -38,12 +38,15 @@ def padded(obs, options):
     }
 
 
-def check_answers(model, obs, options, expected):
+def check_posterior_and_path(model, obs, options, expected):
     length = len(expected["marginals"])
     posterior = bs.smooth(model, obs, **options)
     assert_allclose(posterior.log_likelihood, expected["log_likelihood"], rtol=2e-6)
     assert_allclose(posterior.marginals[:length], expected["marginals"], atol=1e-5)
     assert bs.viterbi(model, obs, **options)[:length].tolist() in expected["map_paths"]
+
+
+def check_counts(model, obs, options, expected):
     count = np.exp(bs.log_map_count(model, obs, **options))
     assert_allclose(count, expected["n_map_paths"], rtol=1e-5)
     counts = bs.pair_marginals(model, obs, **options).sum(0)
@@ -52,15 +55,18 @@ def check_answers(model, obs, options, expected):
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("name", ANSWERED)
-def test_answer(name, schedule):
+@pytest.mark.parametrize(
+    "check", [check_posterior_and_path, pytest.param(check_counts, marks=pytest.mark.slow)]
+)
+def test_answer(check, name, schedule):
     case = ANSWERED[name]
     model, obs, options = problem(case)
     if np.shape(case.get("emission")) == (2, 2):
         obs, options = padded(obs, options)
     options["schedule"] = schedule
-    check_answers(model, obs, options, case["expected"])
+    check(model, obs, options, case["expected"])
     if "q" in case:
-        check_answers(bs.BinarySymmetricHMM(case["q"], case["eps"]), obs, options, case["expected"])
+        check(bs.BinarySymmetricHMM(case["q"], case["eps"]), obs, options, case["expected"])
 
 
 @jax.jit(static_argnums=2)

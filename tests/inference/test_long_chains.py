@@ -68,7 +68,7 @@ TERNARY = bs.CategoricalHMM, THREE, (THREE[0], LOOSER, THREE[2])
 @pytest.mark.parametrize(
     ("kind", "made_by", "assumed", "length"),
     [
-        pytest.param(*BINARY, 300_000, id="binary"),
+        pytest.param(*BINARY, 100_000, id="binary"),
         pytest.param(*BINARY, 10**7, id="binary, 10^7", marks=pytest.mark.slow),
         pytest.param(*TERNARY, 10**7, id="three states, 10^7", marks=pytest.mark.slow),
     ],

@@ -32,6 +32,7 @@ def test_the_default_reaches_the_optimum_of_em_with_a_prior():
     assert_allclose(by_gradient.log_likelihoods[-1], by_em.log_likelihoods[-1], atol=0.1)
 
 
+@pytest.mark.slow
 def test_minibatches_reach_the_optimum_of_em():
     _, obs = simulate(BINARY)
     start = bs.BinarySymmetricHMM(0.3, 0.3)
