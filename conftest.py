@@ -21,6 +21,10 @@ gc.set_threshold(200_000, 50, 100)
 plt.switch_backend("Agg")
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or the last collections take longer than xdist waits for a worker
+
+
 @pytest.fixture
 def scratch_folder(tmp_path, monkeypatch):
     """Examples write their files in a temporary folder, and leave no figure open."""

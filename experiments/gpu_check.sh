@@ -9,6 +9,7 @@ python=${PYTHON:-python3}
 report=$out/report.txt
 export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} JAX_COMPILATION_CACHE_DIR=$out/cache
 export XLA_PYTHON_CLIENT_PREALLOCATE=false
+export XLA_FLAGS=${XLA_FLAGS-} # set, so that the tests use the optimising compiler
 : >"$report" || exit 2
 failed=0
 
@@ -41,7 +42,7 @@ say "platform: $platform; lengths are divided by $shrink"
 stage "Device" 15 "" -c "import jax; print('JAX', jax.__version__, jax.devices()[0].device_kind)"
 stage "Tests" 150 "pytest scipy matplotlib pandas" -m pytest -q -p no:cacheprovider \
   tests/inference/test_long_chains.py tests/active/test_gains.py \
-  -k "(ragged and not per) or same_sample or (agrees_with_float64 and binary) or million"
+  -m "" -k "(ragged and not per) or same_sample or (float64 and binary and not 10) or million"
 benchmark=(experiments/benchmark.py --out "$out" --rounds 3 --shrink $shrink
   --without hmmlearn --without "dynamax, parallel")
 stage "Benchmark, 1000 x 10^5" 80 "matplotlib xarray" "${benchmark[@]}" --suite large

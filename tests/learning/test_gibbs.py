@@ -72,6 +72,7 @@ def test_a_general_posterior_is_that_of_enumeration_from_a_start_with_zeros():
     assert np.all(abs(draws.mean(0) - np.average(means, 0, weights)) < 4 * draws.std(0) / SIZE**0.5)
 
 
+@pytest.mark.slow
 def test_gaussian_members_take_both_namings_until_a_label_decides():
     states = np.repeat([0, 1], 20)
     obs = np.random.default_rng(0).normal(100 * states, 1)

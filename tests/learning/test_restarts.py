@@ -22,6 +22,7 @@ from tests.learning.cases import (
 )
 
 
+@pytest.mark.slow
 def test_the_defaults_find_the_best_known_fit_to_the_room(shared_data):
     room = pd.read_csv(shared_data / "room/room_pir.csv")
     table = room.assign(site=room.groupby("sequence").cumcount())
