@@ -54,7 +54,7 @@ def _map(ax: Axes, result: xr.Dataset, name: str, title: str) -> None:
     values = QUANTITIES[name].scale * result[name].transpose("q", "eps").values
     mesh = ax.pcolormesh(eps, q, values, norm=PowerNorm(0.5), rasterized=True)
     ax.figure.colorbar(
-        mesh, ax=ax, location="top", pad=0.02, aspect=28, label=title, ticks=MaxNLocator(4)
+        mesh, ax=ax, location="top", pad=0.02, aspect=28, label=title, ticks=MaxNLocator(3)
     )
     ax.set(xscale="log", yscale="log", xlim=eps[[0, -1]], ylim=q[[0, -1]])
     for axis in ax.xaxis, ax.yaxis:
