@@ -147,7 +147,11 @@ def summary(job: str, answer: Any, model: Any, obs: jax.Array) -> tuple[np.ndarr
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     answer = jax.block_until_ready(call())
-    return time.perf_counter() - start, answer
+    seconds = time.perf_counter() - start
+    if seconds > 0.02:
+        # XLA frees its scratch memory after the result is ready, which would delay the next call.
+        time.sleep(min(0.2, seconds / 2))
+    return seconds, answer
 
 
 def peak_megabytes(name: str, call: partial) -> float | None:
@@ -174,6 +178,7 @@ def measure(case: Case, others: dict[str, peers.Peer], rounds: int, memory: bool
     model = model_of(case.states)
     batch = case.batch if case.batch > 1 else ()
     _, obs = bs.sample(jax.random.key(1), model, case.length, batch)
+    jax.clear_caches()  # so that every first call compiles
     calls = contenders(case, model, obs, others)
     first, expected, moved = {}, None, None
     for name, call in calls.items():

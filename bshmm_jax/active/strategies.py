@@ -72,7 +72,7 @@ def links_job(model: Model, data: Data, plan: Plan) -> Outcome:
 
 @job(tiled=False, refusal=NOT_MAP)
 def path_check(model: Model, data: Data, plan: Plan) -> Outcome:
-    path, possible = viterbi_job.kernel(model, data, plan)
+    path, possible = viterbi_job.on_batch(model, data, plan)
     return None, possible & (path == data.path).all(-1)
 
 

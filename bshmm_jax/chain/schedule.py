@@ -18,7 +18,7 @@ Schedule = Literal["auto", "sequential", "blocked"]
 
 _BLOCK_STEPS = 125
 # A CPU step costs little more for this many lanes than for one, and they still fit its L1 cache.
-_CPU_BYTE_LANES, _CPU_FLOAT_LANES = 1024, 640
+_CPU_BYTE_LANES, _CPU_FLOAT_LANES = 2048, 640
 _WORTH_A_PASS = 2**15
 
 

@@ -1,5 +1,6 @@
 """The most probable paths: one of them, how many there are, and how sure each site is."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,11 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.chain import philox
-from bshmm_jax.chain.batching import in_tiles
 from bshmm_jax.chain.schedule import Layout, Plan, Schedule
 from bshmm_jax.inference import best_paths, integer_viterbi
 from bshmm_jax.inference.best_paths import BestPaths, has_regime
-from bshmm_jax.inference.chains import layout_of, max_trellis, one_of
+from bshmm_jax.inference.chains import layout_of, max_trellis
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import Outcome, job, single
 from bshmm_jax.models.base import Model
@@ -39,19 +39,16 @@ def _decode_bytes(model: BinarySymmetricHMM, data: Data, plan: Plan) -> Outcome:
     return path, jnp.ones_like(path, bool, shape=layout.batch)
 
 
-@job(tiled=False, path_name="prefer")
+def _width(model: Model) -> int:
+    return 1 if isinstance(model, BinarySymmetricHMM) else model.num_states
+
+
+@job(width=_width, path_name="prefer")
 def viterbi_job(model: Model, data: Data, plan: Plan) -> Outcome:
-    length = data.obs.shape[1]
-
-    def in_floats() -> Outcome:
-        return in_tiles(decode_any, model, data, plan, length, one_of(model).num_states)
-
+    in_floats = partial(decode_any, model, data, plan)
     if not (isinstance(model, BinarySymmetricHMM) and has_regime(model)):
         return in_floats()
-
-    def in_bytes() -> Outcome:
-        return in_tiles(_decode_bytes, model, data, plan, length, 1)
-
+    in_bytes = partial(_decode_bytes, model, data, plan)
     return lax.cond(integer_viterbi.fits_a_byte(model), in_bytes, in_floats)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -37,6 +38,7 @@ class Job:
             NaN, MISSING or False.
         differentiable: whether derivatives flow through the kernel. If not, they are zero.
         tiled: whether a CPU should take a large batch a few sequences at a time.
+        width: the numbers in a message, which sizes those tiles. One stands for a byte.
         finish: `(result, model, data, plan)` to the result, for a custom derivative.
         path_name: what the public function calls `data.path`.
         refusal: why the kernel fails on valid and possible data, if it can.
@@ -46,6 +48,7 @@ class Job:
     blank: PyTree = None
     differentiable: bool = False
     tiled: bool = True
+    width: Callable[[Model], int] = attrgetter("num_states")
     finish: Callable[[PyTree, Model, Data, Plan], PyTree] | None = None
     path_name: str = "path"
     refusal: str = "the result is not a number: check the model's parameters"
@@ -85,8 +88,8 @@ class Job:
             return _blanked(result, ok, self.blank), ok
 
         def tiled(model: PyTree, data: Data, plan: Plan) -> Outcome:
-            states = _first(one_of(model)).num_states
-            return in_tiles(checked, model, data, plan, data.obs.shape[1], states)
+            width = self.width(_first(one_of(model)))
+            return in_tiles(checked, model, data, plan, data.obs.shape[1], width)
 
         inputs = (model, data) if self.differentiable else jax.lax.stop_gradient((model, data))
         result, ok = over_batch(tiled if self.tiled else checked, *inputs, plan)
