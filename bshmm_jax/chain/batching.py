@@ -16,8 +16,8 @@ from bshmm_jax.chain.schedule import Plan, full_lanes, vary_like
 
 Kernel = Callable[[PyTree, PyTree, Plan], PyTree]
 
-# A tile of this many sites times K² stays in a CPU's cache from one pass to the next.
-_TILE_NUMBERS = 2**19
+# Messages of this size stay in a CPU's cache from one pass to the next.
+_TILE_BYTES = 2**20
 # With more than two states, doing without blocks is worth leaving the cache for, up to a point.
 # A step of more than 8 states has enough work in a tenth of the lanes.
 _WIDE_TILE_LANES = 240
@@ -86,7 +86,8 @@ def in_tiles(
     On a CPU, fresh memory costs more than the arithmetic done in it. Tiles reuse theirs.
     """
     batch = _batch_size(data)
-    tile = max(1, _TILE_NUMBERS // (length * states**2))
+    site_bytes = 1 if states == 1 else 4 * states
+    tile = max(1, _TILE_BYTES // (length * site_bytes))
     lanes = _WIDE_TILE_LANES // (10 if states > 8 else 1)
     wide = min(batch, lanes, _WIDE_TILE_NUMBERS // (length * states))
     if states > 2 and wide >= full_lanes(states):

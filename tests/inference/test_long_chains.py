@@ -26,7 +26,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_ragged_batch_in_tiles_agrees_with_numpy(name, monkeypatch):
-    monkeypatch.setattr(batching, "_TILE_NUMBERS", 2**15)
+    monkeypatch.setattr(batching, "_TILE_BYTES", 2**15)
     model, rng = MODELS[name](), np.random.default_rng(1)
     states, obs = map(np.asarray, bs.sample(jax.random.key(0), model, LENGTH, 23))
     obs = np.where(rng.random(obs.shape) < 0.1, np.nan, obs)
