@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Var
 # much longer than its dispatch. These keep a sweep's share of the host small.
 HOST_BYTES = 2**30
 CPU_LANES = 64
-CPU_STEP_BYTES = 2**25
+CPU_STEP_BYTES = 2**27
 MOST_LANES = 2**20
 
 
