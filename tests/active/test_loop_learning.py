@@ -33,6 +33,7 @@ def test_fifty_labels_in_five_rounds_correct_the_room(room):
     assert curve[-1].error <= 0.0025
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 @pytest.mark.parametrize("jitter", [0.1, 10])
 def test_refitting_names_the_states_in_the_first_round_and_keeps_them(room, order, jitter):

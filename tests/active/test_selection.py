@@ -137,18 +137,15 @@ def test_a_committee_s_scores():
     assert_allclose(chosen.score, np.mean(members, 0), **FOUR_DIGITS)
 
 
-@pytest.mark.parametrize(
-    ("chains", "slack"), [(5, 0.02), pytest.param(100, 0, marks=pytest.mark.slow)]
-)
-def test_the_default_beats_the_paper_s_scheme_and_predicts_its_result(chains, slack):
-    """The floors hold at 10^7 sites; five chains leave a standard error of 0.7 points."""
+@pytest.mark.slow
+def test_the_default_beats_the_paper_s_scheme_and_predicts_its_result():
     for eps, share, floor in (0.1, 0.0077, 0.280), (0.2, 0.0169, 0.352):
         model = bs.BinarySymmetricHMM.from_ising(1.5, bs.ising.coupling(eps))
-        states, obs = bs.sample(jax.random.key(0), model, 10**5, chains)
+        states, obs = bs.sample(jax.random.key(0), model, 10**5, 100)
         path, chosen = bs.viterbi(model, obs), bs.select(model, obs, int(share * 10**5))
         after = bs.viterbi(model, obs, labels=bs.reveal(states, chosen.mask), prefer=path)
         before, left = (np.sum(np.asarray(p) != np.asarray(states)) for p in (path, after))
-        assert 1 - left / before > floor - slack
+        assert 1 - left / before > floor
         assert_allclose(np.sum(chosen.score, where=chosen.mask) / 2, before - left, rtol=0.1)
 
 

@@ -13,13 +13,14 @@ from tests import oracles
 pytestmark = pytest.mark.parametrize(
     ("kind", "states", "schedule"),
     [
-        (oracles.mixed_cases, 1, "sequential"),
         (oracles.positive_cases, 2, "blocked"),
-        (oracles.mixed_cases, 3, "blocked"),
-        (oracles.positive_cases, 4, "auto"),
+        (oracles.mixed_cases, 3, "sequential"),
+        pytest.param(oracles.mixed_cases, 3, "blocked", marks=pytest.mark.slow),
+        pytest.param(oracles.mixed_cases, 1, "sequential", marks=pytest.mark.slow),
         pytest.param(oracles.positive_cases, 1, "sequential", marks=pytest.mark.slow),
         pytest.param(oracles.mixed_cases, 2, "blocked", marks=pytest.mark.slow),
         pytest.param(oracles.positive_cases, 3, "blocked", marks=pytest.mark.slow),
+        pytest.param(oracles.positive_cases, 4, "auto", marks=pytest.mark.slow),
         pytest.param(oracles.mixed_cases, 4, "auto", marks=pytest.mark.slow),
     ],
 )

@@ -46,6 +46,7 @@ def test_a_ragged_batch_in_tiles_agrees_with_numpy(name, monkeypatch):
         assert (paths[i, n:] == bs.MISSING).all()
 
 
+@pytest.mark.slow
 def test_every_schedule_gives_the_same_sample_and_paths():
     model, key = bs.BinarySymmetricHMM(0.05, 0.2), jax.random.key(2)
     results = []
@@ -65,12 +66,13 @@ LOOSER = np.sqrt(STICKY) / np.sqrt(STICKY).sum(1)[:, None]
 TERNARY = bs.CategoricalHMM, THREE, (THREE[0], LOOSER, THREE[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "made_by", "assumed", "length"),
     [
         pytest.param(*BINARY, 100_000, id="binary"),
-        pytest.param(*BINARY, 10**7, id="binary, 10^7", marks=pytest.mark.slow),
-        pytest.param(*TERNARY, 10**7, id="three states, 10^7", marks=pytest.mark.slow),
+        pytest.param(*BINARY, 10**7, id="binary, 10^7"),
+        pytest.param(*TERNARY, 10**7, id="three states, 10^7"),
     ],
 )
 def test_float32_agrees_with_float64(kind, made_by, assumed, length):

@@ -34,6 +34,7 @@ def realisations():
     return obs, *jax.device_get(jax.jit(sharded)(obs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["J", "h"])
 def test_intervals_cover_the_truth(realisations, name):
     _, fits, errors, _ = realisations
@@ -42,6 +43,7 @@ def test_intervals_cover_the_truth(realisations, name):
     assert 0.93 <= covered.mean() <= 0.97
 
 
+@pytest.mark.slow
 def test_traced_bad_data_spoil_their_own_result_alone(realisations):
     _, fits, errors, regimes = realisations
     assert np.isnan([fits.model.J[-1], errors["J"][-1], *regimes[-1]]).all()
@@ -50,6 +52,7 @@ def test_traced_bad_data_spoil_their_own_result_alone(realisations):
     assert np.all(fits.log_likelihoods[-1] == -np.inf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", range(3))
 def test_errors_and_regimes_follow_from_the_hessian(realisations, row):
     obs, fits, errors, regimes = realisations

@@ -38,6 +38,14 @@ def test_phase_diagram_follows_the_exact_curves():
     np.testing.assert_allclose(drawn_points(error_cut), 100 * result["error"])
 
 
+def test_strategies_beat_random_labels():
+    settings = {"states": [2], "budgets": [0.005], "length": 2000}
+    result = run("strategies", 32, {"eps": 0.1}, strategies=["random", "entropy"], **settings)
+    random, entropy = result["error"].values.ravel()
+    assert 0 < entropy < random < result["passive_error"].item()
+
+
+@pytest.mark.slow
 def test_strategies_beat_random_labels_for_two_states_and_for_three():
     names = ["random", "domains", "spread_entropy"]
     settings = {"states": [2, 3], "strategies": names, "budgets": [0, 0.005, 1], "length": 2000}
