@@ -43,12 +43,11 @@ MODELS = {
     "gaussian": (lambda p: bs.GaussianHMM(*chain(p), [0, 1], [1, 2]), REALS[..., 0]),
     "log-likelihood": (lambda p: bs.LogLikelihoodHMM(*chain(p)), REALS),
 }
-QUICK = "binary", "gaussian"
 
 
 @pytest.mark.parametrize(
     "name",
-    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in MODELS],
+    [name if name == "binary" else pytest.param(name, marks=pytest.mark.slow) for name in MODELS],
 )
 def test_jit_vmap_and_eval_shape_without_retracing(name):
     build, batch = MODELS[name]

@@ -14,6 +14,7 @@ import bshmm_jax as bs
 from tests.test_docs import ROOT, broken_links
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+SLOW = "3-sweeps-and-gradients", "4-light-switch", "5-your-own-table"
 
 # These replace the values in each notebook's cell tagged "parameters". With one length for all,
 # notebooks that run in one process share their compiled programs.
@@ -42,7 +43,10 @@ def figure_count(path):
 
 
 @pytest.mark.usefixtures("scratch_folder")
-@each_notebook
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem in SLOW)) for p in NOTEBOOKS],
+)
 def test_it_runs_at_a_small_size_and_draws_its_figures(path):
     namespace = {"__name__": "__main__"}
     with plt.rc_context(), warnings.catch_warnings():

@@ -32,6 +32,7 @@ def test_fifty_labels_correct_most_errors_of_a_real_motion_sensor(bshmm, shared_
     assert error(bshmm(f"decode {data} --labels ask.csv").out) <= 0.006
 
 
+@pytest.mark.slow
 def test_labels_name_the_states_of_a_fit_and_a_constant_state_is_pointed_out(bshmm):
     light = np.random.default_rng(0).normal(400, 50, 16).round(1)
     cells = ["0"] * 24 + [str(value).replace(".", ",") for value in light]

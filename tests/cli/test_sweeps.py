@@ -19,6 +19,7 @@ SIZE = ["--length", "1e3", "--realizations", "8", "--seed", "3"]
 FIGURE1 = ["figure1", "--J", "1", "--eps", "0.1, 0.02", *SIZE, "--out", "a/b"]
 
 
+@pytest.mark.slow
 def test_figure1_writes_its_files(capsys):
     assert main(FIGURE1) == 0
     printed = capsys.readouterr()

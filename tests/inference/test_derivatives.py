@@ -60,6 +60,7 @@ def test_marginals_at_zero_probabilities():
     )
 
 
+@pytest.mark.slow
 def test_hessian_in_the_couplings():
     check(
         jax.hessian,

@@ -20,6 +20,7 @@ from tests.learning.cases import (
 )
 
 
+@pytest.mark.slow
 def test_the_default_reaches_the_optimum_of_em_with_a_prior():
     states, obs = simulate(GAUSSIAN)
     start = bs.GaussianHMM(*STICKY, [[1, 0], [2, 0]], [[2, 2], [2, 2]])

@@ -18,6 +18,7 @@ def test_four_devices_give_the_result_of_one(tmp_path, uninterrupted):
     toy.assert_same(read_result(out), uninterrupted)
 
 
+@pytest.mark.slow
 def test_two_processes_resume_refuse_and_agree_with_one(tmp_path, uninterrupted):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

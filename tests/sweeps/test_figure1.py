@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import chisquare
 
 from bshmm_jax import plots, sweeps
+from bshmm_jax.cli import main
 from bshmm_jax.sweeps.studies._sites import random_sites
 
 # 10^8 sites simulated by an independent program, or exact; their own errors are far below ours.
@@ -18,14 +19,12 @@ REFERENCE = {
 
 
 @pytest.fixture(scope="module")
-def result():
-    return sweeps.run_study(
-        "figure1",
-        grid={"eps": [0.02, 0.1]},
-        settings={"length": 20_000, "strategies": ["map", "random", "active"]},
-        realizations=128,
-        progress=False,
-    )
+def result(tmp_path_factory):
+    out = tmp_path_factory.mktemp("figure1")
+    options = ["--eps", "0.02,0.1", "--length", "20000", "--realizations", "128"]
+    assert main(["figure1", *options, "--out", str(out)]) == 0
+    assert (out / "figure1.png").read_bytes().startswith(b"\x89PNG")
+    return sweeps.read_result(out / "figure1.nc")
 
 
 @pytest.mark.parametrize("name", REFERENCE)
@@ -38,6 +37,7 @@ def test_figure1_agrees_with_the_reference(result, name):
 def test_labels_help_in_the_order_that_the_paper_finds(result):
     errors = result["error"].sel(strategy=["map", "random", "active"])
     assert (errors.diff("strategy") < 0).all()
+    assert result["error"].sel(eps=0.1).idxmin("strategy") == "gain"
 
 
 def test_the_figure_shows_the_numbers(result):
