@@ -11,6 +11,7 @@ from bshmm_jax.learning.priors import Prior
 from bshmm_jax.learning.problem import Free
 
 _SAMPLE = 4096
+_CLUSTER_STEPS = 4
 # The median of |x - y| for independent standard normal x and y.
 _MEDIAN_DIFFERENCE = 0.9539
 
@@ -20,8 +21,8 @@ class Scales(NamedTuple):
 
     Attributes:
         noise: the spread within a state, if states last.
-        floor: the least std. It is that of rounding to the typical step between distinct values,
-            below which a density describes the rounding and grows without bound.
+        floor: the least std. It is that of rounding to the data's resolution, below which a
+            density describes the rounding and grows without bound.
     """
 
     centre: Float[Array, "1 *D"]
@@ -43,16 +44,30 @@ def sample_of(values: Float[Array, "sites *D"]) -> Float[Array, "few *D"]:
     return jnp.take_along_axis(rows, jnp.isnan(rows).argmin(1)[:, None], 1)[:, 0]
 
 
-def scales_of(obs: Float[Array, "B N *D"]) -> Scales:
-    def median(x: Array) -> Array:
-        return jnp.nanquantile(x, 0.5, axis=0, keepdims=True, method="lower")
+def _median(x: Float[Array, "few *D"]) -> Float[Array, "1 *D"]:
+    return jnp.nanquantile(x, 0.5, axis=0, keepdims=True, method="lower")
 
+
+def _resolution(values: Float[Array, "few *D"]) -> Float[Array, "1 *D"]:
+    """The typical step between distinct values, or the width of their tightest cluster if less.
+
+    The steps within a wide state may be far larger than the whole of a narrow one.
+    """
+    ordered = jnp.sort(values, 0)
+    steps = jnp.diff(ordered, axis=0, append=jnp.nan)
+    distinct = jnp.sort(jnp.where(steps == 0, jnp.nan, ordered), 0)
+    widths = distinct[_CLUSTER_STEPS:] - distinct[:-_CLUSTER_STEPS]
+    tightest = jnp.nanmin(widths, 0, keepdims=True, initial=jnp.inf)
+    typical = _median(jnp.where(steps > 0, steps, jnp.nan))
+    return jnp.where(tightest < typical, tightest, typical)
+
+
+def scales_of(obs: Float[Array, "B N *D"]) -> Scales:
     values = obs.reshape(-1, *obs.shape[2:])
     centre = jnp.nan_to_num(jnp.nanmean(values, 0, keepdims=True))
-    steps = jnp.diff(jnp.sort(sample_of(values), 0), axis=0, append=jnp.nan)
-    floor = median(jnp.where(steps > 0, steps, jnp.nan)) / math.sqrt(12)
+    floor = _resolution(sample_of(values)) / math.sqrt(12)
     floor = jnp.where(floor > 0, floor, 1e-3 * jnp.where(centre == 0, 1, jnp.abs(centre)))
-    noise = median(jnp.abs(sample_of(jnp.diff(values, axis=0, append=jnp.nan))))
+    noise = _median(jnp.abs(sample_of(jnp.diff(values, axis=0, append=jnp.nan))))
     spread = jnp.fmax(jnp.nanstd(values, 0, keepdims=True), floor)
     noise = jnp.where(jnp.isnan(noise), spread, noise / _MEDIAN_DIFFERENCE)
     return Scales(centre, spread, jnp.maximum(noise, floor), floor)

@@ -125,6 +125,16 @@ def test_a_gaussian_state_cannot_collapse(value):
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(constant))
 
 
+def test_a_narrow_gaussian_state_keeps_its_spread_beside_a_wide_one():
+    states, obs = simulate(GAUSSIAN)
+    noise = np.random.default_rng(0).normal(size=obs.shape)
+    obs = np.where(states[..., None] == 0, 0.01 * noise, 500 + 100 * noise).astype(np.float32)
+    start = bs.GaussianHMM(*STICKY, [[0, 0], [500, 500]], [[1, 1], [100, 100]])
+    fit = bs.fit_em(start, obs, lengths=LENGTHS, max_steps=10, tol=0)
+    inside = np.arange(states.shape[1]) < np.array(LENGTHS)[:, None]
+    assert_allclose(fit.model.std[0], obs[inside & (states == 0)].std(0), rtol=1e-3)
+
+
 def test_tied_step_with_gaps_and_labels_on_a_long_blocked_chain():
     states, obs = simulate(BINARY, (3000,))
     obs, labels = some(obs, 0.8), some(states, 0.05, seed=1)
