@@ -24,11 +24,13 @@ def index_dtype(count: int) -> np.dtype:
 
 
 def as_array(values: Any, name: str) -> Array | np.ndarray:
-    """Numbers from a list, NumPy, pandas or JAX, in their own precision. None becomes NaN."""
+    """Numbers from a list, NumPy, pandas or JAX, in their own precision. A gap becomes NaN."""
     if isinstance(values, jax.Array):
         return values
     try:
         array = np.asarray(values)
+        if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+            array = np.where(values.mask, np.nan, array)
         if array.dtype == object:
             if hasattr(values, "to_numpy"):
                 return values.to_numpy(dtype=float, na_value=np.nan)
@@ -37,8 +39,8 @@ def as_array(values: Any, name: str) -> Array | np.ndarray:
         return jnp.asarray(values)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{name} must be a rectangular array of numbers; code words as 0, 1, ..., and pad "
-            "sequences of different lengths and pass lengths="
+            f"{name} must be a rectangular array of numbers; code words as 0, 1, ..., mark gaps "
+            "with None or NaN, and pad sequences of different lengths and pass lengths="
         ) from error
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}; code words as 0, 1, ...")
@@ -126,10 +128,13 @@ def spins_of(codes: Int8[Array, "*shape"]) -> Int8[Array, "*shape"]:
     return (codes == 1).astype(jnp.int8) - (codes == 0).astype(jnp.int8)
 
 
-def as_codes(values: Any, name: str, count: int, kind: str) -> Int[Array, "*shape"]:
-    """Encoded symbols or states; concrete ones are checked."""
+def as_codes(
+    values: Any, name: str, count: int, kind: str, inside: Bool[Array, "*shape"] | None = None
+) -> Int[Array, "*shape"]:
+    """Encoded symbols or states, MISSING where not `inside`; concrete ones are checked."""
     given = as_array(values, name)
     codes = encode(jnp.asarray(narrow(given)), count)
+    codes = codes if inside is None else jnp.where(inside, codes, MISSING)
     good = is_code(codes, count)
     if not is_traced(good) and not good.all():
         index = first_index(~good)

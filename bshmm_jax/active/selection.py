@@ -106,7 +106,7 @@ def select(
     if path is not None:
         if isinstance(model, Committee):
             raise ValueError("each member of a committee has its own MAP path; leave path out")
-        if strategy != "gain":
+        if strategy not in ("gain", "domains"):  # which check it themselves
             question.run(path_check, path=data.path)
     score, link = rule.scores(question)
     if not (rule.spread if spread is None else spread):

@@ -73,7 +73,8 @@ def links_job(model: Model, data: Data, plan: Plan) -> Outcome:
 @job(tiled=False, refusal=NOT_MAP)
 def path_check(model: Model, data: Data, plan: Plan) -> Outcome:
     path, possible = viterbi_job.on_batch(model, data, plan)
-    return None, possible & (path == data.path).all(-1)
+    ok = possible & (path == data.path).all(-1)
+    return ok, ok
 
 
 @job(refusal=NOT_MAP)
@@ -121,9 +122,14 @@ def _marginal_gain(question: Question) -> Scores:
 
 def _domains(question: Question) -> Scores:
     model: Any = single(question.model, 'strategy "domains"')
-    path = question.call(viterbi) if question.path is None else question.path
+    if question.path is None:
+        path = question.call(viterbi)
+        ok = path[..., 0] >= 0
+    else:
+        path, ok = question.path, question.run(path_check, path=question.path)
     known = {"labels": question.labels, "lengths": question.lengths}
-    return Scores(ising.supervising_gain(model, question.obs, path, **known))
+    gain = ising.supervising_gain(model, question.obs, path, **known)
+    return Scores(jnp.where(ok[..., None], gain, jnp.nan))
 
 
 def _margin(question: Question) -> Scores:

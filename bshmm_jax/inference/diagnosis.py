@@ -15,6 +15,7 @@ from bshmm_jax.inference.chains import chain_of, layout_of
 from bshmm_jax.inference.data import Data, encoded, narrowed, outline, sites_shape
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.general import GaussianHMM
 
 
 def explain(
@@ -89,6 +90,11 @@ def _impossibility(model: Model, data: Data, index: tuple[int, ...]) -> str | No
                     "observations and labels up to there; correct the label, or remove the zero "
                     "from the model"
                 )
+    if isinstance(model, GaussianHMM):
+        return (
+            f"{subscript('obs', where)} is impossible: position {site} lies so far from the means "
+            "that its log-density overflows; if it is a fill value, make it NaN"
+        )
     return (
         f"{subscript('obs', where)} is impossible: the model gives position {site} probability "
         f"zero, given {given}; mark it as a gap, or remove the zero from the model"

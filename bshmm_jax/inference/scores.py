@@ -24,10 +24,9 @@ def _states(values: Any, name: str, lengths: Any = None) -> Int[Array, "..."]:
     array = as_array(values, name)
     if array.ndim == 0 or array.size == 0:
         raise ValueError(f"{name} is empty (shape {array.shape}); it needs at least one site")
-    if lengths is not None:
-        inside = real_sites(checked_lengths(lengths, array.shape), array.shape)
-        array = jnp.where(inside, array, MISSING)
-    return as_codes(array, name, 127 if array.dtype.itemsize == 1 else _ANY_STATE, "state")
+    ends = checked_lengths(lengths, array.shape)
+    inside = None if ends is None else real_sites(ends, array.shape)
+    return as_codes(array, name, 127 if array.dtype.itemsize == 1 else _ANY_STATE, "state", inside)
 
 
 def _require_same_shape(**arrays: Any) -> None:

@@ -127,6 +127,12 @@ def test_domains_is_the_paper_s_scheme():
     assert chosen.sites()[0].tolist() == [3]
 
 
+def test_domains_chooses_nothing_in_a_bad_sequence_under_jit():
+    model = bs.BinarySymmetricHMM(0.05, 0.02)
+    choose = jax.jit(lambda obs: bs.select(model, obs, 1, strategy="domains").mask)
+    assert choose(np.array([[0, 0, 1, 0, 1, 1], [0, 0, 5, 0, 1, 1]])).sum(-1).tolist() == [1, 0]
+
+
 def test_a_committee_s_scores():
     committee = bs.Committee([MODEL, bs.BinarySymmetricHMM(0.4, 0.05)])
     for measure in bs.information_gain, bs.vote_entropy:

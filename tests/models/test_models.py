@@ -33,6 +33,9 @@ MODEL = bs.BinarySymmetricHMM(0.1, 0.2)
         (lambda: bs.viterbi(MODEL, ["yes", "no"]), "must hold numbers"),
         (lambda: bs.viterbi(MODEL, [0, 1], schedule="fast"), "schedule is 'fast'"),
         (lambda: bs.viterbi(MODEL, [[0, 1]], lengths=[3]), r"lengths\[0\] is 3"),
+        (lambda: bs.viterbi(MODEL, [0, pd.NA]), "mark gaps with None"),
+        (lambda: bs.viterbi(bs.GaussianHMM(*CHAIN, [0, 1], [1, 1]), [0, 1e20]), "a fill value"),
+        (lambda: bs.error_rate(np.array([0, 2**32 + 1]), [0, 1], lengths=2), r"path\[1\] is"),
         (lambda: bs.from_spins([1, 2]), r"spins\[1\] is 2"),
     ],
 )
@@ -52,6 +55,7 @@ def test_gaps_in_every_spelling():
     for obs in (
         [1, None, 0],
         np.array([1, np.nan, 0]),
+        np.ma.masked_equal([1, -999, 0], -999),
         pd.Series([1, pd.NA, 0], dtype="Int64"),
         pd.Series([True, pd.NA, False], dtype="boolean"),
         bs.from_spins([1, 0, -1]),
