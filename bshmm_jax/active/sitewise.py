@@ -59,7 +59,7 @@ def _sum_over_distances(spins: _Spin, plan: Plan) -> Float[Array, "batch N"]:
     return walk_outward(spins, begin, widen, goes_on, plan)
 
 
-@job()
+@job(differentiable=True)
 def marginal_gain_job(model: tuple[Model, Array], data: Data, plan: Plan) -> Outcome:
     moments, possible = on_posterior(_moments, model[0], data, plan)
     moments = [jnp.where(possible[:, None], moment, 0) for moment in moments]
@@ -80,6 +80,7 @@ def marginal_gain(
 
     In spins, a label at i gains Σⱼ max(0, |E xᵢ xⱼ| - |E xⱼ|) over the other sites. The sum stops
     where covariances fall below `tol`, so a site costs as many steps as its influence is long.
+    That open-ended loop allows `jax.jacfwd`, but not `jax.grad`.
 
     >>> import bshmm_jax as bs
     >>> gain = bs.marginal_gain(bs.BinarySymmetricHMM(q=0.1, eps=0.2), [None, None])

@@ -111,7 +111,7 @@ def log_map_count(
     return _log_map_count(single(model, "log_map_count"), obs, labels, lengths, schedule)
 
 
-@job()
+@job(differentiable=True)
 def _losses(model: Model, data: Data, plan: Plan, by_state: bool) -> Outcome:
     layout = layout_of(model, data, plan)
     trellis = max_trellis(model, data, layout)

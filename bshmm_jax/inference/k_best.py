@@ -23,6 +23,7 @@ from bshmm_jax.inference.chains import chain_of, layout_of
 from bshmm_jax.inference.counts import whole_number
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import Outcome, job, single
+from bshmm_jax.inference.likelihood import path_terms
 from bshmm_jax.models.base import Model
 
 
@@ -99,7 +100,31 @@ def _cheapest(losses: Float[Array, "N K"], rank: Int[Array, ""], taken: _Detour)
     return _Detour(rank, site, state, taken.loss[rank] + losses.min())
 
 
-@job(blank=RankedPaths(None, -jnp.inf))  # type: ignore[arg-type]
+@jax.custom_jvp
+def _with_derivative(ranked: RankedPaths, model: Model, data: Data) -> RankedPaths:
+    """`ranked`, whose `log_joints` change with the model as those of its fixed paths do."""
+    return ranked
+
+
+@_with_derivative.defjvp
+def _differentiate(primals: Any, tangents: Any) -> tuple[RankedPaths, RankedPaths]:
+    ranked = _with_derivative(*primals)
+
+    def log_joints(model: Model, data: Data) -> Float[Array, "batch k"]:
+        def of_path(path: Int[Array, "batch N"]) -> Float[Array, " batch"]:
+            return path_terms(chain_of(model, data), data._replace(path=path)).sum(-1)
+
+        return jnp.where(ranked.log_joints > -jnp.inf, jax.vmap(of_path, 1, 1)(ranked.paths), 0)
+
+    change = jax.jvp(log_joints, primals[1:], tangents[1:])[1]
+    return ranked, tangents[0]._replace(log_joints=change)
+
+
+def _finish(ranked: RankedPaths, model: Model, data: Data, plan: Plan) -> RankedPaths:
+    return _with_derivative(ranked, model, data)
+
+
+@job(blank=RankedPaths(None, -jnp.inf), finish=_finish)  # type: ignore[arg-type]
 def _k_best(model: Model, data: Data, plan: Plan, k: int) -> Outcome:
     layout = layout_of(model, data, plan)
     trellis = Trellis.of(chain_of(model, data), layout, Max)

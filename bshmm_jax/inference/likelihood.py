@@ -64,7 +64,7 @@ def log_likelihood(
     """log p(obs), or log p(obs, labels); for a committee, the log of the members' mean.
 
     It has gradients and Hessians in every parameter and in real-valued `obs`, also at a
-    probability of zero. It costs O(N K²).
+    probability of zero in a table. It costs O(N K²).
 
     >>> import jax, bshmm_jax as bs
     >>> model = bs.BinarySymmetricHMM(q=0.1, eps=0.2)

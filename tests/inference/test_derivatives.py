@@ -70,6 +70,29 @@ def test_hessian_in_the_couplings():
     )
 
 
+def test_scores_of_the_best_paths():
+    def margin(model):
+        scores = jnp.log(jnp.maximum(symbol_weights(model), 1e-300))
+        return abs(scores[PATHS[:, 0] == 0].max() - scores[PATHS[:, 0] == 1].max())
+
+    check(
+        jax.jacrev,
+        lambda model: jnp.append(
+            bs.k_best(model, OBS, 2, labels=LABELS).log_joints,
+            bs.map_margin(model, OBS, labels=LABELS)[0],
+        ),
+        lambda model: jnp.append(jnp.log(jnp.sort(symbol_weights(model))[:-3:-1]), margin(model)),
+        bs.CategoricalHMM([0.55, 0.45], *POSITIVE[1:]),  # no tie, where a margin has a kink
+    )
+
+
+@pytest.mark.slow
+def test_marginal_gain_across_two_gaps():
+    # Either label gains the covariance of the two spins, which is 1 - 2q.
+    slope = jax.jacfwd(lambda q: bs.marginal_gain(bs.BinarySymmetricHMM(q, 0.2), [None, None]))(0.1)
+    assert_allclose(slope, -2, rtol=1e-4)
+
+
 def test_gradient_in_a_network_s_output():
     scores = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
     scores[1, 0] = -np.inf
