@@ -15,7 +15,7 @@ from bshmm_jax.files._answers import check_holds_no_labels, check_target
 from bshmm_jax.files._named import two_symbols
 from bshmm_jax.files._problem import Problem, check_size, known_states
 from bshmm_jax.files._words import name_key, quoted
-from bshmm_jax.files._write import check_fits
+from bshmm_jax.files._write import check_fits, free_name
 
 
 class Source(NamedTuple):
@@ -58,7 +58,8 @@ class Source(NamedTuple):
         files = [read_labels(path, table) for path in self.labels]
         for path, file in zip(self.labels, files, strict=True):
             if not len(file):
-                print(f"{path} holds no labels; was it saved?", file=sys.stderr)
+                column = quoted(free_name(table, "label"))
+                print(f"{path} holds no labels in {column}; was it saved?", file=sys.stderr)
         return files
 
     def problem(self, table: Table) -> Problem:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bshmm_jax.files._grid import NoSuchColumnError
 from bshmm_jax.files._table import Table, read_rows
-from bshmm_jax.files._words import name_key
+from bshmm_jax.files._words import name_key, word_key
 from bshmm_jax.files._write import PREFIX, delimiters, free_name, write_delimited
 
 
@@ -86,7 +86,17 @@ def check_holds_no_labels(path: Path, table: Table) -> None:
         return
     except ValueError as error:
         raise ValueError(f"{path} exists and may hold labels; write to another file") from error
-    name = next(name for (name,) in names if name in file)
-    copied_from_data = name in table and free_name(table, "decoded") in file
-    if not copied_from_data and (file.column(name).str.strip() != "").any():
+    if any(name in file and _has_own_cells(file, table, name) for (name,) in names):
         raise ValueError(f"{path} holds labels, which would be lost; write to another file")
+
+
+def _has_own_cells(file: Table, table: Table, name: str) -> bool:
+    """Whether a column of `file` has a filled cell that is no mere copy of the data's."""
+    cells = file.column(name).to_numpy()
+    originals = table.column(name) if name in table else pd.Series(dtype=object)
+    if (row := free_name(table, "row")) in file:
+        originals = originals.reindex(pd.to_numeric(file.column(row), errors="coerce"))
+    else:
+        originals = originals.reset_index(drop=True).reindex(range(len(file)))
+    pairs = set(zip(cells, originals.fillna(""), strict=True))
+    return any(cell.strip() and word_key(cell) != word_key(original) for cell, original in pairs)

@@ -92,6 +92,9 @@ def fit_table(
         errors = jax.tree.map(np.array, standard_errors(model, obs, fixed=fixed, **data))
     # What follows the semicolon is advice on the library's arguments.
     doubts += [str(w.message).partition(";")[0] for w in caught if w.category is FitWarning]
+    if kind == "symmetric" and symbols and model.h < 0 and Lookup(symbols[0])(names[0]) is None:
+        # The labels' words came in alphabetical order; each belongs with its likelier symbol.
+        model, names = renamed(model, jax.numpy.array([1, 0])), names[::-1]
     named = NamedModel(model, names, columns, symbols)
     if kind == "gaussian":
         floored = _at_the_floor(model, obs)

@@ -79,7 +79,9 @@ def _check_shape(path: Path, rows: int, width: int) -> None:
 
 
 def _as_utf8(path: Path, content: bytes, encoding: str) -> bytes:
-    remedy = "save it as CSV UTF-8 or xlsx, or give a data file's encoding (cp1252, utf-16)"
+    remedy = (
+        "save it as CSV UTF-8 or xlsx or, if it is the data, give its encoding (cp1252, utf-16)"
+    )
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except UnicodeError:
@@ -131,8 +133,8 @@ def _no_header(path: Path, head: Rows, columns: Sequence[str]) -> ValueError:
     return NoSuchColumnError(path, absent, head[guess])
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _records(lines: Iterable[str], separator: str, padded: bool = True) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=padded)
 
 
 def _split_head(lines: list[str], separator: str) -> Rows:
@@ -178,8 +180,10 @@ def _read_delimited(path: Path, content: bytes, columns: Sequence[str]) -> Grid:
     stream = io.BytesIO(content)
     lines = [line.decode() for line in islice(stream, HEADER_SEARCH_ROWS)]
     separator, head, header = _find_layout(path, lines, columns)
+    # A space in front of a cell is part of it, unless spaces separate cells or lead up to quotes.
+    padded = separator == " " or bool(re.search(f'[{separator}] +"'.encode(), content))
     remaining = iter(lines)
-    *_, names = islice(_records(remaining, separator), header + 1)
+    *_, names = islice(_records(remaining, separator, padded), header + 1)
     body_lines = list(remaining)
     rows = [row for row in head[header + 1 :] if _filled(row)]
     first_line = next((line for line in body_lines if line.strip()), "")
@@ -190,17 +194,24 @@ def _read_delimited(path: Path, content: bytes, columns: Sequence[str]) -> Grid:
 
     _check_shape(path, content.count(b"\n") - header - 1, len(names))
     stream.seek(sum(len(line.encode()) for line in lines[: len(lines) - len(body_lines)]))
-    body = _read_body(path, stream, separator, len(names), first_row=header + 2)
+    body = _read_body(path, stream, separator, padded, len(names), first_row=header + 2)
     return Grid(names, body, separator)
 
 
+def _looks_like_rows(record: list[str], separator: str, width: int) -> bool:
+    """Whether each line of a record is a whole row, as between two stray quotes."""
+    lines = filter(str.strip, separator.join(record).split("\n"))
+    counts = [line.count(separator) for line in lines]
+    return len(counts) > 1 and width > 1 and set(counts) == {width - 1}
+
+
 def _read_body(
-    path: Path, stream: io.BytesIO, separator: str, width: int, first_row: int
+    path: Path, stream: io.BytesIO, separator: str, padded: bool, width: int, first_row: int
 ) -> pd.DataFrame:
     """`width` columns of text. A row with more is an error, since its cells may have shifted."""
     start = stream.tell()
-    records = _records(map(bytes.decode, stream), separator)
-    row = first_row - 1
+    records = _records(map(bytes.decode, stream), separator, padded)
+    row, line = first_row - 1, 0
     # pandas does not count the fields of every row, so they are counted here.
     try:
         for row, record in enumerate(records, first_row):
@@ -209,6 +220,12 @@ def _read_body(
                     f"{path}, row {row} has {len(record)} cells under {width} column names; "
                     f"name every column, and put quotes around cells that hold {separator!r}"
                 )
+            if records.line_num > line + 1 and _looks_like_rows(record, separator, width):
+                raise ValueError(
+                    f"{path}, row {row}: a quote is never closed in this row, and takes in the "
+                    "next; remove it or, if that is meant, save the table as xlsx"
+                )
+            line = records.line_num
     except csv.Error:
         raise ValueError(
             f"{path}, row {row + 1}: a cell is too long, or a quote is never closed"
@@ -226,7 +243,7 @@ def _read_body(
             dtype=object,
             na_filter=False,
             skip_blank_lines=False,
-            skipinitialspace=True,
+            skipinitialspace=padded,
         )
     except pd.errors.ParserError as error:
         cause = "a quote is never closed" if "EOF inside" in str(error) else str(error).strip()
@@ -261,12 +278,28 @@ def _choose_sheet(path: Path, heads: dict[str, Rows], columns: Sequence[str]) ->
     if not found:
         raise _no_header(path, max(heads.values(), key=len, default=[]), columns)
     if len(found) > 1:
-        raise ValueError(f"{path} has the table on sheets {listed(list(found))}; name the sheet")
+        raise ValueError(
+            f"{path} has the table on sheets {listed(list(found))}; name the sheet, or keep one"
+        )
     return found.popitem()
+
+
+def _empty_cells(rows: Rows, header: int, columns: Sequence[str]) -> set[tuple[int, int]]:
+    """The row and column numbers of the empty cells in `columns`, or in any if none is named."""
+    wanted = set(map(name_key, columns))
+    places = [i for i, name in enumerate(rows[0]) if not wanted or name_key(name) in wanted]
+    return {
+        (number, place + 1)
+        for number, row in enumerate(rows, header + 1)
+        for place in places
+        if place >= len(row) or not row[place]
+    }
 
 
 def _read_workbook(path: Path, content: bytes, columns: Sequence[str], sheet: str | None) -> Grid:
     import openpyxl
+
+    from bshmm_jax.files._formulas import first_uncomputed
 
     try:
         unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
@@ -288,6 +321,11 @@ def _read_workbook(path: Path, content: bytes, columns: Sequence[str], sheet: st
             }
             title, header = _choose_sheet(path, heads, columns)
             rows = list(_sheet_rows(path, sheets[title]))[header:]
+            if cell := first_uncomputed(content, title, _empty_cells(rows, header, columns)):
+                raise ValueError(
+                    f"{path}, cell {cell}: the formula has no value yet; open the workbook in a "
+                    "spreadsheet, and save it"
+                )
     except (zipfile.BadZipFile, KeyError, OSError, ParseError):
         raise ValueError(
             f"{path} is a damaged xlsx workbook, or another kind of zip file"

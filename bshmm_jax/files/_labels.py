@@ -1,5 +1,6 @@
 """Label files: rows of the data, copied out with a `label` column for someone to fill in."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -104,8 +105,10 @@ def read_labels(path: str | os.PathLike[str], table: Table) -> Labels:
     shared = _shared_columns(table, file, column)
     if (row := free_name(table, "row")) in file:
         positions = _by_row_number(table, file, row)
+        # R and pandas number the rows afresh in an unnamed column when they save a file.
+        shared = [name for name in shared if name_key(name)]
     elif row_for_row:
-        positions = np.flatnonzero(answered)
+        positions = _in_place(table, file, shared, np.flatnonzero(answered))
     else:
         positions = _by_cells(table, file, shared)
     if (check := free_name(table, "check")) in file and row in file:
@@ -123,6 +126,18 @@ def _shared_columns(table: Table, file: Table, label_column: str) -> list[str]:
         for name, key in zip(table.cells.columns, ours, strict=True)
         if ours.count(key) == theirs.count(key) == 1 and key != name_key(label_column)
     ]
+
+
+def _in_place(table: Table, file: Table, shared: Sequence[str], places: np.ndarray) -> np.ndarray:
+    """The rows of a whole copy of the data: where they stand, unless it has been sorted."""
+    try:
+        for name in shared:
+            verify_cells(table, file, name, places)
+    except ValueError:
+        with contextlib.suppress(ValueError):
+            return _by_cells(table, file, shared)
+        raise
+    return places
 
 
 def _by_row_number(table: Table, file: Table, column: str) -> np.ndarray:

@@ -20,6 +20,8 @@ _CHECKED_ROWS = 32
 _CHECK = re.compile(r"v(\d+) (.*) ([0-9a-f]{8})", re.I | re.S)
 _SERIAL_EPOCH = pd.Timestamp("1899-12-30")
 _DATE_OR_TIME = re.compile(r"\d+[-/.]\w+[-/.]\d+|\d:\d\d|\d.*[a-z]{3}.*\d{4}", re.I)
+# All that Excel keeps of a time with fractions of a second.
+_MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d)[.,]\d")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -96,6 +98,9 @@ def _same_cell(original: str, copy: str) -> bool:
         return any(_same_when_rounded(*pair) for pair in pairs)
     if not (_DATE_OR_TIME.search(original) or _DATE_OR_TIME.search(copy)):
         return False
+    if short := _MINUTES_AND_SECONDS.fullmatch(copy.strip()):
+        seconds = 60 * int(short[1]) + int(short[2])
+        return any((seconds - 60 * a.minute - a.second) % 3600 <= 1 for a in _moments(original))
     # Spreadsheets respell dates, and save them without their seconds.
     has_seconds = all(re.search(r"\d:\d\d:\d\d", cell) for cell in (original, copy))
     tolerance = pd.Timedelta(seconds=1 if has_seconds else 60)

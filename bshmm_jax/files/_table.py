@@ -27,6 +27,7 @@ from bshmm_jax.files._words import (
 MAX_SYMBOLS = 100
 _MAX_MAGNITUDE = 1e15  # sums of squares must fit float32
 _TOTALS = ("total", "totals", "grandtotal", "sum", "average", "mean")
+_FOOTER_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,9 +103,12 @@ class Table:
     def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
         """A column as float64, with NaN for a gap. `1,234` is read only if the file shows how."""
         codes, cells = self._distinct(name)
-        decimal = decimal_mark(cells) or self.decimal
-        if decimal is None:
-            unclear = "[.,]" if self.separator == ";" else ","
+        shown = decimal_mark(cells)
+        decimal = shown or self.decimal
+        # Another column's "15.03" may be a date, so it counts fully only if the separator agrees.
+        if not shown and (self.separator, decimal) not in ((",", "."), (";", ",")):
+            unclear = "[.]" if decimal == "," else ","
+            unclear = "[.,]" if (self.separator, decimal) == (";", None) else unclear
             marked = pd.Series(cells).str.contains(unclear).to_numpy()
             marked = marked & np.fromiter(map(is_number, map(tidy, cells)), bool)
             if marked.any():
@@ -193,6 +197,12 @@ def _blank(cells: np.ndarray) -> np.ndarray:
     return np.fromiter((not cell or cell.isspace() for cell in cells), bool, len(cells))
 
 
+def _has_tags(first: np.ndarray, bare: np.ndarray) -> bool:
+    """Whether a row of data starts like `#12`, so that such a cell alone is no comment."""
+    starts = np.delete(first, bare).astype("U2")
+    return bool((np.char.startswith(starts, "#") & (starts != "# ")).any())
+
+
 def _data_cells(grid: Grid) -> pd.DataFrame:
     """Drops what is not data: empty unnamed columns, empty rows, comments, repeated headers."""
     kept = [
@@ -206,7 +216,8 @@ def _data_cells(grid: Grid) -> pd.DataFrame:
         bare, repeated = np.arange(len(first)), np.flatnonzero(first == names[0])
         for name, column in zip(names[1:], others, strict=True):
             bare, repeated = bare[_blank(column[bare])], repeated[column[repeated] == name]
-        notes = [i for i in bare if not first[i].strip() or first[i].startswith(("#", "```"))]
+        marks = ("# ", "```") if _has_tags(first, bare) else ("#", "```")
+        notes = [i for i in bare if not (cell := first[i].strip()) or cell.startswith(marks)]
         keep = np.ones(len(first), bool)
         keep[notes] = keep[repeated] = False
     else:  # in a table of one column, an empty row between others is an empty cell
@@ -217,9 +228,9 @@ def _data_cells(grid: Grid) -> pd.DataFrame:
 
 
 def _refuse_totals(path: Path, cells: pd.DataFrame) -> None:
-    for place, cell in enumerate(cells.iloc[-1] if len(cells) > 2 else ()):
-        if name_key(cell).rstrip(":") in _TOTALS and (cells.iloc[:, place] == cell).sum() == 1:
-            raise ValueError(
-                f"{path}, row {cells.index[-1]}: {quoted(cell)} marks a summary, not data; "
-                "delete that row"
-            )
+    for row, *texts in cells.iloc[2:].tail(_FOOTER_ROWS).itertuples(name=None):
+        for place, cell in enumerate(texts):
+            if name_key(cell).rstrip(":") in _TOTALS and (cells.iloc[:, place] == cell).sum() == 1:
+                raise ValueError(
+                    f"{path}, row {row}: {quoted(cell)} marks a summary, not data; delete that row"
+                )

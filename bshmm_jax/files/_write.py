@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import datetime
 import math
 import os
 import re
@@ -21,6 +22,8 @@ MAX_WORKBOOK_ROWS = 1_048_575
 _MAX_WORKBOOK_TEXT = 32_767
 _CHUNK_ROWS = 50_000
 _FORMULA = re.compile(r"\s*(?:=|[+\-@]\s*\S)")
+# A workbook has no time zones, and no dates before 1900.
+_WORKBOOK_VALUE = re.compile(r"((19|2\d)\d\d-\d\d-\d\d )?\d\d:[\d:.]+|-?\d+\.\d*[1-9](e-\d+)?")
 _FIRST_CHARACTERS = list("=+-@ \t\r\n")
 PREFIX = "bshmm_"
 
@@ -72,7 +75,8 @@ def write_table(
         frame: The table.
         path: The file, replaced only once it is complete. None is CSV on standard output.
         like: A table whose semicolons and decimal commas a text file should share, so that the
-            spreadsheet that saved the one opens the other.
+            spreadsheet that saved the one opens the other. If it is a workbook, its dates and
+            truth values are such again in a workbook.
 
     Example:
         >>> import pandas as pd
@@ -89,7 +93,7 @@ def write_table(
     check_fits(path, len(frame))
     with replacing(path) as draft:
         if path.suffix.lower() == ".xlsx":
-            _write_workbook(frame, draft)
+            _write_workbook(frame, draft, typed=like is not None and like.separator is None)
         else:
             with draft.open("w", encoding="utf-8", newline="") as stream:
                 write_delimited(frame, stream, *delimiters(path, like))
@@ -143,7 +147,18 @@ def _number_as_typed(text: str) -> float | None:
     return None
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+def _workbook_value(text: str) -> Any:
+    """The truth value, date, time or fraction that a workbook's cell was read from, or None."""
+    if text in ("TRUE", "FALSE"):
+        return text == "TRUE"
+    for parse in datetime.datetime.fromisoformat, datetime.time.fromisoformat, float:
+        with contextlib.suppress(ValueError):
+            if str(value := parse(text)) == text and _WORKBOOK_VALUE.fullmatch(text):
+                return value
+    return None
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path, typed: bool) -> None:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -163,6 +178,8 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
             return value
         if not value or (number := _number_as_typed(value)) is not None:
             return number if value else None
+        if typed and (original := _workbook_value(value)) is not None:
+            return original
         text = WriteOnlyCell(sheet, value)
         text.data_type = "s"
         text.quotePrefix = bool(_FORMULA.match(value))  # still text after the cell is edited

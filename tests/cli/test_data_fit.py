@@ -50,3 +50,15 @@ def test_labels_name_the_states_of_a_fit_and_a_constant_state_is_pointed_out(bsh
     assert lines["std(Lux | state night)"][1] == "unknown"
     assert "'Lux' hardly varies in state 'night'" in err
     assert "state 'day'" not in err
+
+
+@pytest.mark.slow
+def test_a_symmetric_fit_pairs_each_label_with_its_likelier_symbol(bshmm):
+    occupied = np.arange(400) // 40 % 2 == 1
+    motion = occupied ^ (np.arange(400) % 10 == 5)
+    pd.DataFrame({"m": motion.astype(int)}).to_csv("m.csv", index=False)
+    Path("known.csv").write_text("row,label\n12,vacant\n62,occupied\n")
+    bshmm("fit m.csv --obs m --model symmetric --labels known.csv --out m.json")
+    model = json.loads(Path("m.json").read_text())
+    assert model["states"] == ["vacant", "occupied"]
+    assert model["eps"] == pytest.approx(0.1, abs=0.02)

@@ -36,6 +36,7 @@ AS_SAVED = {
     "fewer digits": LABELS.replace("0.123456", "0.12"),
     "american dates": re.sub(r"2024-03-01 0(9:\d\d):10", r"3/1/2024 \1", LABELS),
     "german dates": LABELS.replace("2024-03-01", "01.03.2024"),
+    "minutes and seconds": re.sub(r"2024-03-01 09:(\d\d:10)", r"\1.0", LABELS),
     "row numbers alone": "row,label\n4,in\n2,out\n",
     "a key column alone": "time,label\n2024-03-01 09:02:10,in\n2024-03-01 09:00:10,out\n",
     "the data with a column added": "".join(
@@ -43,6 +44,8 @@ AS_SAVED = {
         for line, label in zip(DATA.splitlines(), ["label", "out", "", "in", "", "NA"], strict=True)
     ),
 }
+TITLES, *COPIED = AS_SAVED["the data with a column added"].splitlines(keepends=True)
+AS_SAVED["that copy, sorted"] = TITLES + "".join(COPIED[::-1])
 
 
 @pytest.mark.parametrize("form", AS_SAVED)
@@ -73,6 +76,12 @@ def test_a_filled_form_is_a_label_file_even_if_the_data_use_its_names(save, tmp_
     assert read_labels(tmp_path / name, table).states(STATES).tolist() == EXPECTED
 
 
+def test_row_names_may_be_numbered_afresh(save):
+    table = read_table(save(",motion\n140,no\n141,yes\n"), ["motion"])
+    labels = read_labels(save(",row,motion,label\n0,3,yes,in\n", "labels.csv"), table)
+    assert labels.states(STATES).tolist() == [MISSING, 1]
+
+
 def test_rows_added_below_do_not_spoil_labels(save):
     longer = read_table(save(DATA + "2024-03-01 09:05:10,1,no\n"))
     assert read_labels(FIXTURES / "labels_v1.csv", longer).states(STATES).tolist()[:5] == EXPECTED
@@ -85,6 +94,7 @@ def test_rows_added_below_do_not_spoil_labels(save):
         (DATA.replace("305.25", "306"), LABELS, "'305.25' in column 'lux'"),
         (DATA.replace("03-01", "03-02"), LABELS, "in column 'time'"),
         ("Title\n" + DATA, LABELS, "no longer matches"),
+        (DATA, "row,time,label\n2,07:10.0,in\n", "'07:10.0' in column 'time'"),
         (DATA, "row,label\n7,in\n", "the data have no row '7'"),
         (DATA, "row,label\n,in\n", "'' is not the number of a row"),
         (DATA, "row,label\n2,in\n2,out\n", "row 2 of the data two different labels"),
@@ -136,3 +146,13 @@ def test_only_a_file_with_answers_is_protected(save, table):
         check_holds_no_labels(save(LABELS, "filled.csv"), table)
     with pytest.raises(ValueError, match="may hold labels"):
         check_holds_no_labels(save(LABELS.encode("utf-16"), "unreadable.csv"), table)
+
+
+@pytest.mark.parametrize(
+    "output", ["motion,label,decoded\n0,out,0\n1,{},1\n", "row,label,bshmm_label\n3,{},\n2,out,\n"]
+)
+def test_labels_typed_into_a_copy_of_the_data_s_own_label_column_are_protected(save, output):
+    table = read_table(save("motion,label\n0,out\n1,\n"))
+    check_holds_no_labels(save(output.format(""), "out.csv"), table)
+    with pytest.raises(ValueError, match="holds labels"):
+        check_holds_no_labels(save(output.format("in"), "out.csv"), table)

@@ -29,6 +29,8 @@ AS_SAVED = {
     "title that is a column's name": "motion,,\n" + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,\n \n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "spaces before quotes": CLEAN.replace(",1200.25", ', "1,200.25"'),
     "short rows": CLEAN.replace("a,,", "a"),
     "repeated header": CLEAN.replace("a,,", HEADER + "\na,,"),
     "comment": CLEAN + "# the battery died\n",
@@ -93,6 +95,29 @@ def test_two_fitting_sheets_need_a_name(tmp_path):
     assert_is_the_clean_table(read_table(path, ["motion"], sheet="june"))
 
 
+def test_a_workbook_s_text_is_not_read_with_a_guessed_thousands_mark(tmp_path):
+    with pytest.raises(ValueError, match="has a decimal or a thousands mark"):
+        read_table(workbook(tmp_path / "d.xlsx", log=[["x"], ["21,125"], [22]])).numbers("x")
+
+
+def test_a_formula_is_refused_until_it_has_a_value(tmp_path):
+    path = workbook(tmp_path / "d.xlsx", log=[["t", "x"], [1, 0], [2, "=A3"], [3, None]])
+    with pytest.raises(ValueError, match="cell B3: the formula has no value yet"):
+        read_table(path, ["x"])
+    assert len(read_table(path, ["t"])) == 3
+
+    saved = tmp_path / "saved.xlsx"  # as a spreadsheet saves a formula that gives ""
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(saved, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'<c r="B3"', b'<c r="B3" t="str"'))
+    assert read_table(saved, ["x"]).symbols("x").tolist() == [0, MISSING, MISSING]
+
+
+def test_rows_numbered_with_a_hash_are_no_comments(save):
+    table = read_table(save("id,x\n#1, 0\n#2,\n# a remark\n#3,1\n"), ["x"])
+    assert table.cells.to_numpy().tolist() == [["#1", " 0"], ["#2", ""], ["#3", "1"]]
+
+
 def test_cells_stay_as_typed_under_the_row_numbers_of_a_spreadsheet(save):
     table = read_table(save('Title\nid,x\n007,1.50\n\n"a\nb",NA\n1e3,+1\n'), ["x"])
     assert table.cells.to_numpy().tolist() == [["007", "1.50"], ["a\nb", "NA"], ["1e3", "+1"]]
@@ -147,6 +172,10 @@ READS = {
         ("x,x\n0,1\n", "words", "2 columns 'x'"),
         ("x,y\n0,1\n1,2,5\n", "words", "row 3 has 3 cells under 2"),
         ('x,y\n0,"a\n1,b\n', "words", "quote is never closed"),
+        ('x,y,z\n0,",a\n1,ok,b\n1,",c\n', "words", "row 2: a quote is never closed in"),
+        ("x,y\n0,a\n1,b\n1,Total\n,by me\n", "words", "row 4: 'Total' marks a summary"),
+        ("day;x\n15.03;21,125\n", "numbers", "'21,125' has a decimal or a thousands mark"),
+        ('y,x\n"1,2",1.234\n', "numbers", "'1.234' has a decimal or a thousands mark"),
         ("x,y\n0,a\0b\n", "words", "line 2: a NUL"),
         ("x,y\n0,a\n1,b\n1,Total\n", "words", "row 4: 'Total' marks a summary"),
         ("x,y\n0,a\n#REF!,b\n", "words", "row 3, column 'x': '#REF!' is a spreadsheet error"),

@@ -1,4 +1,5 @@
 import csv
+import datetime
 
 import numpy as np
 import openpyxl
@@ -23,6 +24,18 @@ def test_a_workbook_holds_no_formula_and_numbers_only_where_nothing_is_lost(tmp_
     _, *cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
     assert [cell.value for cell in cells] == [*FORMULAS, -1, *PLAIN[1:]]
     assert "f" not in {cell.data_type for cell in cells}
+
+
+def test_a_workbook_s_cells_keep_their_types(tmp_path):
+    moment = datetime.datetime(2024, 3, 1, 9, 5)
+    row = moment, moment.time(), True, -0.03481568968885406, 7, "007", "1.0", "09:05:00+01:00"
+    book = openpyxl.Workbook()
+    book.active.append(list("abcdefgh"))
+    book.active.append(row)
+    book.save(tmp_path / "in.xlsx")
+    table = read_table(tmp_path / "in.xlsx")
+    write_table(table.cells, tmp_path / "out.xlsx", like=table)
+    assert list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)[1] == row
 
 
 def test_output_suits_the_spreadsheet_that_saved_the_input(save, tmp_path):
