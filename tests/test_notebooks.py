@@ -14,7 +14,7 @@ import bshmm_jax as bs
 from tests.test_docs import ROOT, broken_links
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-SLOW = "3-sweeps-and-gradients", "4-light-switch", "5-your-own-table"
+QUICK = "2-domains-and-gains"
 
 # These replace the values in each notebook's cell tagged "parameters". With one length for all,
 # notebooks that run in one process share their compiled programs.
@@ -45,7 +45,7 @@ def figure_count(path):
 @pytest.mark.usefixtures("scratch_folder")
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem in SLOW)) for p in NOTEBOOKS],
+    [pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem != QUICK)) for p in NOTEBOOKS],
 )
 def test_it_runs_at_a_small_size_and_draws_its_figures(path):
     namespace = {"__name__": "__main__"}
