@@ -13,7 +13,6 @@ def result():
     return sweeps.run_study("light_switch", settings=settings, realizations=8, progress=False)
 
 
-@pytest.mark.slow
 def test_strategies_start_alike_and_the_excess_is_their_difference(result):
     for name in "error", "fresh_error", "parameter_error":
         assert result[name].isel(questions=0).min() > 0
@@ -22,14 +21,12 @@ def test_strategies_start_alike_and_the_excess_is_their_difference(result):
         np.testing.assert_allclose(result[f"{name}_excess"], difference, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_labels_reach_the_labelled_sequence_and_not_the_fresh_one(result):
     assert result["error"].sel(strategy="excerpt", questions=1) == 0
     assert result["error"].sel(strategy="information_gain", questions=1) > 0
     assert result["fresh_error"].min() > 0
 
 
-@pytest.mark.slow
 def test_the_figure_shows_the_numbers(result):
     expected = 100 * result["error"], 100 * result["fresh_error"], result["parameter_error"]
     for ax, values in zip(plots.sweep_result(result).axes, expected, strict=True):

@@ -20,7 +20,6 @@ def drawn_points(ax):
     return np.array([bars.lines[0].get_ydata() for bars in ax.containers], float)
 
 
-@pytest.mark.slow
 def test_phase_diagram_follows_the_exact_curves():
     J, eps = 1.0, np.array([0.01, 0.1, 0.15])  # regimes 1, 2 and 3
     result = run("phase_diagram", 32, {"q": 1 / (1 + np.exp(2 * J)), "eps": eps}, length=2000)
@@ -98,7 +97,6 @@ def test_robustness_finds_the_passive_error_constant_inside_a_regime():
     np.testing.assert_allclose(drawn_points(cuts.axes[2])[1], 100 * result["error"][1, :, 2, 0])
 
 
-@pytest.mark.slow
 def test_learning_improves_with_data():
     settings = {"sizes": [50, 1000], "learners": ["em"], "strategy": "entropy", "length": 1000}
     result = run("learning", 16, {}, max_steps=30, **settings)
