@@ -13,7 +13,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from bshmm_jax.cli import data, sweeps
+from bshmm_jax.cli import data, fit, sweeps
 
 app = typer.Typer(
     add_completion=False,
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 
 # Commands, in the order of the help page.
-app.command()(data.fit)
+app.command()(fit.fit)
 app.command()(data.decode)
 app.command()(data.suggest)
 app.command()(data.label)

@@ -1,92 +1,28 @@
-"""The commands for a user's own table: `fit`, `decode`, `suggest`, `label` and `evaluate`."""
+"""The commands that label a user's own table: `decode`, `suggest`, `label` and `evaluate`."""
 
-import enum
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-MAX_BUDGET = 10_000
-
-
-class Kind(enum.StrEnum):
-    symmetric = enum.auto()
-    categorical = enum.auto()
-    gaussian = enum.auto()
-
-
-class Strategy(enum.StrEnum):
-    gain = enum.auto()
-    marginal_gain = enum.auto()
-    domains = enum.auto()
-    entropy = enum.auto()
-    margin = enum.auto()
-    uniqueness = enum.auto()
-    random = enum.auto()
-
-
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A table: CSV, TSV or xlsx.")]
-Obs = Annotated[
-    list[str], typer.Option(metavar="COLUMN", help="What was observed; repeat for more channels.")
-]
-Sequence = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="Tells separate sequences apart.")
-]
-Labels = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="Known states; repeat for more files.")
-]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of DATA.")]
-ModelFile = Annotated[Path | None, typer.Option(metavar="MODEL.json", help="From bshmm fit.")]
-Q = Annotated[
-    float | None, typer.Option(metavar="P", help="With --eps, for no model file: P(state flips).")
-]
-Eps = Annotated[float | None, typer.Option(metavar="P", help="With --q: P(symbol is wrong).")]
-Out = Annotated[
-    Path | None, typer.Option(metavar="FILE", help=".csv, .tsv or .xlsx; else standard output.")
-]
-Plot = Annotated[Path | None, typer.Option(metavar="FILE.png", help="A .png, .pdf or .svg.")]
-Budget = Annotated[
-    int, typer.Option(metavar="B", min=1, max=MAX_BUDGET, help="The number of rows to label.")
-]
-OneStrategy = Annotated[Strategy, typer.Option(metavar="S", help=f"One of {', '.join(Strategy)}.")]
-Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**30, help="Seeds what is random.")]
-
-
-def fit(
-    data: Data,
-    obs: Obs,
-    sequence: Sequence = None,
-    labels: Labels = None,
-    states: Annotated[
-        int | None,
-        typer.Option(metavar="K", min=2, help="By default 2, or as many as the labels name."),
-    ] = None,
-    model: Annotated[Kind, typer.Option(help="gaussian is for measurements.")] = Kind.categorical,
-    out: Annotated[
-        Path | None, typer.Option(metavar="MODEL.json", help="The model file to write.")
-    ] = None,
-    seed: Seed = 0,
-    sheet: Sheet = None,
-    encoding: Encoding = "UTF-8",
-) -> None:
-    """Learn a model from a table, with standard errors."""
-    from bshmm_jax import files
-    from bshmm_jax.cli import inputs, reports
-    from bshmm_jax.files._fitting import fit_table
-
-    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding)
-    source.check_model_target(out)
-    table = source.table()
-    fitted = fit_table(table, obs, sequence, source.label_files(table), model, states, seed, _say)
-    if out:
-        files.write_model(fitted.named, out)
-    for doubt in fitted.doubts:
-        _say(doubt)
-    _say(f"log-likelihood {fitted.log_likelihood:.2f}")
-    _say(f"wrote {out}" if out else "no model file written; name one with --out")
-    reports.print_parameters(fitted)
+from bshmm_jax.cli.options import (
+    Budget,
+    Data,
+    Encoding,
+    Eps,
+    Labels,
+    ModelFile,
+    Obs,
+    OneStrategy,
+    Out,
+    Plot,
+    Q,
+    Seed,
+    Sequence,
+    Sheet,
+    Strategy,
+    say,
+)
 
 
 def decode(
@@ -114,9 +50,9 @@ def decode(
     problem = source.problem(source.table())
     inputs.check_table_target(out, problem.table, len(problem.table))
     path, confidence = problem.decode()
-    _say(reports.expectation(confidence))
+    say(reports.expectation(confidence))
     if plot:
-        _say(reports.draw_chain(problem, confidence, plot))
+        say(reports.draw_chain(problem, confidence, plot))
     reports.write(reports.decoded_table(problem, path, confidence), out, problem.table)
 
 
@@ -152,9 +88,9 @@ def suggest(
     gains = problem.errors_removed(picks, strategy.value)
     form = files.label_form(problem.table, picks.positions, gains, obs=obs[0])
     if len(form) < budget:
-        _say(f"only {counted(len(form), 'row')} left to ask about")
+        say(f"only {counted(len(form), 'row')} left to ask about")
     names = listed(problem.named.states)
-    _say(f"fill in column {form.columns[-1]!r} with one of {names}, or ? if you cannot tell")
+    say(f"fill in column {form.columns[-1]!r} with one of {names}, or ? if you cannot tell")
     reports.write(form, out, problem.table)
 
 
@@ -234,12 +170,8 @@ def evaluate(
     for each in dict.fromkeys(strategy or [Strategy.gain, Strategy.entropy, Strategy.random]):
         curves[each.value] = list(replay(problem, states, each.value, budget, rounds, seed))
         last = curves[each.value][-1]
-        _say(f"{each.value}: {last.error:.2%} error after {counted(last.labels, 'label')}")
-    _say(reports.calibration(curves[each.value][0]))
+        say(f"{each.value}: {last.error:.2%} error after {counted(last.labels, 'label')}")
+    say(reports.calibration(curves[each.value][0]))
     if plot:
-        _say(reports.draw_curves(curves, plot))
+        say(reports.draw_curves(curves, plot))
     reports.write(reports.curves_table(curves), out, problem.table)
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)
