@@ -78,7 +78,7 @@ def suggest(
     """
     from bshmm_jax import files
     from bshmm_jax.cli import inputs, reports
-    from bshmm_jax.files._words import counted, listed
+    from bshmm_jax.files.words import counted, listed
 
     source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
     source.check_targets(out)
@@ -159,7 +159,7 @@ def evaluate(
     """
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.files._replay import replay
-    from bshmm_jax.files._words import counted
+    from bshmm_jax.files.words import counted
 
     source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
     source.check_targets(out, plot)

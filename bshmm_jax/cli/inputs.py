@@ -11,11 +11,11 @@ from jaxtyping import Int
 import bshmm_jax as bs
 from bshmm_jax.cli.sweeps import PICTURE_SUFFIXES
 from bshmm_jax.files import Labels, NamedModel, Table, read_labels, read_model, read_table
-from bshmm_jax.files._answers import check_holds_no_labels, check_target
-from bshmm_jax.files._named import two_symbols
 from bshmm_jax.files._problem import Problem, check_size, known_states
-from bshmm_jax.files._words import name_key, quoted
-from bshmm_jax.files._write import check_fits, free_name
+from bshmm_jax.files.answers import check_holds_no_labels, check_target
+from bshmm_jax.files.named import two_symbols
+from bshmm_jax.files.words import name_key, quoted
+from bshmm_jax.files.writing import check_fits, free_name
 
 
 class Source(NamedTuple):

@@ -9,10 +9,10 @@ import numpy as np
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.cli.inputs import Source
 from bshmm_jax.files import label_form
-from bshmm_jax.files._answers import AnswerFile
-from bshmm_jax.files._labels import DONT_KNOW
 from bshmm_jax.files._problem import Picks
-from bshmm_jax.files._words import Lookup, counted, listed, printable
+from bshmm_jax.files.answers import AnswerFile
+from bshmm_jax.files.labels import DONT_KNOW
+from bshmm_jax.files.words import Lookup, counted, listed, printable
 
 _CONTEXT_ROWS = 4
 _CELL_WIDTH = 24

@@ -5,7 +5,7 @@ import numpy as np
 import bshmm_jax as bs
 from bshmm_jax.files import NamedModel
 from bshmm_jax.files._fitting import Fitted
-from bshmm_jax.files._words import printable
+from bshmm_jax.files.words import printable
 
 
 def _parameter_titles(named: NamedModel) -> dict[str, list[str | None]]:

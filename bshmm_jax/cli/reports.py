@@ -13,8 +13,8 @@ import bshmm_jax as bs
 from bshmm_jax.files import Table, write_table
 from bshmm_jax.files._problem import Problem
 from bshmm_jax.files._replay import Point
-from bshmm_jax.files._words import counted
-from bshmm_jax.files._write import free_name, replacing
+from bshmm_jax.files.words import counted
+from bshmm_jax.files.writing import free_name, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.files._labels import Labels
 from bshmm_jax.files._model_file import KINDS
-from bshmm_jax.files._named import NamedModel, rarest_word, read_channels, two_symbols
 from bshmm_jax.files._problem import check_size, known_states
-from bshmm_jax.files._table import Table
-from bshmm_jax.files._words import Lookup, listed, quoted, vocabulary, with_opposite, word_key
+from bshmm_jax.files.labels import Labels
+from bshmm_jax.files.named import NamedModel, rarest_word, read_channels, two_symbols
+from bshmm_jax.files.table import Table
+from bshmm_jax.files.words import Lookup, listed, quoted, vocabulary, with_opposite, word_key
 from bshmm_jax.learning.gaussian import scales_of
 from bshmm_jax.learning.naming import renamed
 from bshmm_jax.learning.priors import Prior

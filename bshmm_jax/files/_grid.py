@@ -16,7 +16,7 @@ from xml.etree.ElementTree import ParseError
 
 import pandas as pd
 
-from bshmm_jax.files._words import listed, name_key, quoted
+from bshmm_jax.files.words import listed, name_key, quoted
 
 MAX_BYTES = 2**30
 MAX_ROWS = 20_000_000

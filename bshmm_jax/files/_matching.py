@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from bshmm_jax.files._numbers import readings
-from bshmm_jax.files._table import Table
-from bshmm_jax.files._words import as_number, is_gap, quoted, tidy, word_key
+from bshmm_jax.files.table import Table
+from bshmm_jax.files.words import as_number, is_gap, quoted, tidy, word_key
 
 LABEL_FILE_VERSION = 1
 _CHECKED_ROWS = 32

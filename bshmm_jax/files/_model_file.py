@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bshmm_jax.files._named import NamedModel
-from bshmm_jax.files._words import listed, quoted
-from bshmm_jax.files._write import replacing
+from bshmm_jax.files.named import NamedModel
+from bshmm_jax.files.words import listed, quoted
+from bshmm_jax.files.writing import replacing
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, GaussianHMM
 

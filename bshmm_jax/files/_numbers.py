@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from bshmm_jax.files._words import is_gap, tidy
+from bshmm_jax.files.words import is_gap, tidy
 
 
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Int8, Shaped
 
 import bshmm_jax as bs
-from bshmm_jax.files._labels import Labels
-from bshmm_jax.files._named import NamedModel
-from bshmm_jax.files._sequences import Batch, Sequences
-from bshmm_jax.files._table import Table
-from bshmm_jax.files._words import quoted
+from bshmm_jax.files.labels import Labels
+from bshmm_jax.files.named import NamedModel
+from bshmm_jax.files.sequences import Batch, Sequences
+from bshmm_jax.files.table import Table
+from bshmm_jax.files.words import quoted
 
 MAX_STATES = 32
 MAX_ROW_STATE_PAIRS = 200_000_000

@@ -6,7 +6,7 @@ import pytest
 
 from bshmm_jax import MISSING
 from bshmm_jax.files import label_form, read_labels, read_table, write_table
-from bshmm_jax.files._answers import AnswerFile, check_holds_no_labels
+from bshmm_jax.files.answers import AnswerFile, check_holds_no_labels
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DATA = (FIXTURES / "data_v1.csv").read_text()

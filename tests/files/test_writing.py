@@ -6,7 +6,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from bshmm_jax.files import _write, read_table, write_table
+from bshmm_jax.files import read_table, write_table, writing
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1"]
 PLAIN = ["-1", "+1", "-0,5", "-", "007", "1.50", 'a "b", c', "two\nlines", "é"]
@@ -52,7 +52,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(save, tmp_path):
 
 
 def test_a_table_too_long_for_a_sheet_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(_write, "MAX_WORKBOOK_ROWS", 1)
+    monkeypatch.setattr(writing, "MAX_WORKBOOK_ROWS", 1)
     with pytest.raises(ValueError, match=r"write a \.csv"):
         write_table(pd.DataFrame({"x": [1, 2]}), tmp_path / "out.xlsx")
 

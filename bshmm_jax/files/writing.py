@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bshmm_jax.files._numbers import is_number
-from bshmm_jax.files._table import Table
+from bshmm_jax.files.table import Table
 
 MAX_WORKBOOK_ROWS = 1_048_575
 _MAX_WORKBOOK_TEXT = 32_767

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.files._grid import Grid, NoSuchColumnError, read_grid
 from bshmm_jax.files._numbers import decimal_mark, is_number, parse_numbers
-from bshmm_jax.files._sequences import Sequences
-from bshmm_jax.files._words import (
+from bshmm_jax.files.sequences import Sequences
+from bshmm_jax.files.words import (
     SPREADSHEET_ERROR,
     Lookup,
     is_gap,

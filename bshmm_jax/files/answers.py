@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from bshmm_jax.files._grid import NoSuchColumnError
-from bshmm_jax.files._table import Table, read_rows
-from bshmm_jax.files._words import name_key, word_key
-from bshmm_jax.files._write import PREFIX, delimiters, free_name, write_delimited
+from bshmm_jax.files.table import Table, read_rows
+from bshmm_jax.files.words import name_key, word_key
+from bshmm_jax.files.writing import PREFIX, delimiters, free_name, write_delimited
 
 
 class AnswerFile:

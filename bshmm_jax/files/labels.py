@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float, Int
 
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.files._matching import check_cells, mismatch, verify_cells, verify_checks
-from bshmm_jax.files._table import Table, read_rows
-from bshmm_jax.files._words import (
+from bshmm_jax.files.table import Table, read_rows
+from bshmm_jax.files.words import (
     Lookup,
     as_number,
     is_gap,
@@ -23,7 +23,7 @@ from bshmm_jax.files._words import (
     tidy,
     word_key,
 )
-from bshmm_jax.files._write import free_name
+from bshmm_jax.files.writing import free_name
 
 DONT_KNOW = "?"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Shaped
 
-from bshmm_jax.files._table import Table
-from bshmm_jax.files._words import is_gap, listed, name_key, quoted, with_opposite, word_key
+from bshmm_jax.files.table import Table
+from bshmm_jax.files.words import is_gap, listed, name_key, quoted, with_opposite, word_key
 from bshmm_jax.models.base import Model
 
 
