@@ -1,0 +1,159 @@
+"""All that a kernel sees of a model and its data, and the results that back ends share.
+
+Data have any batch axes. Parameters have none: many models at once are a `jax.vmap`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+AnyArray = Array | np.ndarray
+
+
+@jax.jit
+def _log(p: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))
+
+
+class Weights(NamedTuple):
+    """Non-negative weights, as logarithms.
+
+    Attributes:
+        probability: the weights themselves, if the derivative at a weight of zero is wanted, which
+            a logarithm loses. Only derivatives read it, and only there.
+    """
+
+    log: Float[AnyArray, "..."]
+    probability: Float[AnyArray, "..."] | None = None
+
+    @classmethod
+    def of(cls, probability: Float[AnyArray, "..."]) -> Self:
+        return cls(_log(probability), probability)
+
+
+class Symbols(NamedTuple):
+    """Evidence that a kernel looks up in a (K, M) table. `obs` is int8 or int32; MISSING, a gap."""
+
+    table: Weights
+    obs: Int[AnyArray, "*batch N"]
+
+
+class Normal(NamedTuple):
+    """Evidence from independent normal channels. `obs` is (*batch, N, *D), and NaN a gap."""
+
+    mean: Float[AnyArray, "K *D"]
+    std: Float[AnyArray, "K *D"]
+    obs: Float[AnyArray, "..."]
+
+
+Evidence = Symbols | Normal | Weights
+"""p(obs[t] | state). Any other kind than symbols or normals is (*batch, N, K) weights."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Chain:
+    """A batch of sequences under one model. Weights need not sum to 1.
+
+    A sequence is *bad* if a parameter is NaN, if its length is not in 1..N, if a site within its
+    length has a symbol or label out of range, an infinite measurement or evidence of NaN or +inf,
+    or if no path has a positive weight. What lies past a length is never read.
+
+    Attributes:
+        initial: (K,)
+        transition: (K, K), or (N - 1, K, K).
+        labels: in `index_dtype(K)`, and MISSING where the state is unknown.
+        whole: marks the binary symmetric model in whole-number scores, whose ties are exact. Its
+            initial logarithms are 0. Its transition and its table of `Symbols` are symmetric
+            (2, 2), with logarithms of 0 and of -c, where c may be 0 or inf. A mismatch has c = 4
+            unless it is 0 or inf, and either the diagonal or the rest may be the dearer.
+    """
+
+    initial: Weights
+    transition: Weights
+    evidence: Evidence
+    labels: Int[AnyArray, "*batch N"] | None = None
+    lengths: Int[AnyArray, "*batch"] | None = None
+    whole: bool = field(default=False, metadata={"static": True})
+
+    @property
+    def num_states(self) -> int:
+        return self.initial.log.shape[-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.initial.log.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(*batch, N)"""
+        match self.evidence:
+            case Symbols(_, obs):
+                return obs.shape
+            case Normal(mean, _, obs):
+                return obs.shape[: obs.ndim - mean.ndim + 1]
+            case _:
+                return self.evidence.log.shape[:-1]
+
+    @property
+    def tolerance(self) -> float:
+        return 0 if self.whole else tie_tolerance(self.dtype)
+
+    def over_batch(self, function: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
+        """Maps a function of one sequence's chain, and of its part of `arrays`, over the batch."""
+        dense = isinstance(self.evidence, Weights)
+
+        def of_sequence(obs: Any, labels: Any, lengths: Any, *parts: PyTree) -> PyTree:
+            evidence = obs if dense else self.evidence._replace(obs=obs)
+            chain = replace(self, evidence=evidence, labels=labels, lengths=lengths)
+            return function(chain, *parts)
+
+        for _ in self.shape[:-1]:
+            of_sequence = jax.vmap(of_sequence)
+        obs = self.evidence if isinstance(self.evidence, Weights) else self.evidence.obs
+        return of_sequence(obs, self.labels, self.lengths, *arrays)
+
+
+def tie_tolerance(dtype: np.dtype) -> float:
+    """Scores within this times (1 + their size) are tied."""
+    return 64 * float(jnp.finfo(dtype).eps)
+
+
+class Posterior(NamedTuple):
+    """The probability of each state at each site, and the log-probability of each sequence."""
+
+    marginals: Float[Array, "*batch N K"]
+    log_likelihood: Float[Array, "*batch"]
+
+
+class Counts(NamedTuple):
+    """How often the posterior expects each sequence to use each weight of a chain.
+
+    Attributes:
+        transition: the batch's axes, then those of the chain's transition.
+        evidence: for `Symbols`, (*batch, K, M); otherwise the marginals, (*batch, N, K).
+    """
+
+    log_likelihood: Float[Array, "*batch"]
+    initial: Float[Array, "*batch K"]
+    transition: Float[Array, "..."]
+    evidence: Float[Array, "..."]
+
+
+class Gains(NamedTuple):
+    """What a label at each site is worth to the MAP decoder.
+
+    Attributes:
+        gain: the overlap that it is expected to add at the other sites.
+        wrong: the chance that the path is wrong at the site itself.
+        link: as from `links`.
+    """
+
+    gain: Float[Array, "*batch N"]
+    wrong: Float[Array, "*batch N"]
+    link: Float[Array, "*batch N"]
