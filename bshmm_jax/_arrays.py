@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Int8, Shaped
+from jaxtyping import Array, Bool, Int, Int8, PyTree, Shaped
 
 MISSING = -128
 """Marks an absent symbol or label, and the part of a path past its sequence's length."""
@@ -16,6 +16,16 @@ _INVALID = -1
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is unknown until run time, so that it cannot be checked on the host."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def vary_like(tree: PyTree, others: PyTree) -> PyTree:
+    """`tree`, marked as differing between the devices of a `shard_map` wherever `others` do."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return tree
+    never = jnp.zeros((), bool)
+    for other in jax.tree.leaves(others):
+        never |= jnp.zeros_like(other, bool, shape=())
+    return jax.tree.map(lambda x: jnp.where(never, x, x), tree)
 
 
 def index_dtype(count: int) -> np.dtype:

@@ -3,14 +3,13 @@
 Data have any batch axes. Parameters have none: many models at once are a `jax.vmap`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
 AnyArray = Array | np.ndarray
 
@@ -104,19 +103,37 @@ class Chain:
     def tolerance(self) -> float:
         return 0 if self.whole else tie_tolerance(self.dtype)
 
-    def over_batch(self, function: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
-        """Maps a function of one sequence's chain, and of its part of `arrays`, over the batch."""
-        dense = isinstance(self.evidence, Weights)
+    @property
+    def batch_axes(self) -> Any:
+        """The `in_axes` with which `jax.vmap` takes one batch axis off."""
+        shared: Any = None
+        axis: Any = 0
+        match self.evidence:
+            case Symbols():
+                evidence = Symbols(shared, axis)
+            case Normal():
+                evidence = Normal(shared, shared, axis)
+            case _:
+                evidence = axis
+        return Chain(shared, shared, evidence, axis, axis, self.whole)
 
-        def of_sequence(obs: Any, labels: Any, lengths: Any, *parts: PyTree) -> PyTree:
-            evidence = obs if dense else self.evidence._replace(obs=obs)
-            chain = replace(self, evidence=evidence, labels=labels, lengths=lengths)
-            return function(chain, *parts)
+    @property
+    def weights(self) -> tuple[Weights, ...]:
+        """The initial weights, the transition, and the evidence or its table, unless it is normal."""
+        evidence = self.evidence.table if isinstance(self.evidence, Symbols) else self.evidence
+        return self.initial, self.transition, *([] if isinstance(evidence, Normal) else [evidence])
 
-        for _ in self.shape[:-1]:
-            of_sequence = jax.vmap(of_sequence)
-        obs = self.evidence if isinstance(self.evidence, Weights) else self.evidence.obs
-        return of_sequence(obs, self.labels, self.lengths, *arrays)
+    @property
+    def has_probabilities(self) -> bool:
+        return any(weights.probability is not None for weights in self.weights)
+
+    def in_logarithms(self) -> "Chain":
+        """The chain without derivatives at weights of zero, which makes the others cheaper."""
+        return jax.tree.map(
+            lambda x: Weights(x.log) if isinstance(x, Weights) else x,
+            self,
+            is_leaf=lambda x: isinstance(x, Weights),
+        )
 
 
 def tie_tolerance(dtype: np.dtype) -> float:
@@ -143,6 +160,13 @@ class Counts(NamedTuple):
     initial: Float[Array, "*batch K"]
     transition: Float[Array, "..."]
     evidence: Float[Array, "..."]
+
+
+class Forward(NamedTuple):
+    """Each site's normalised forward message, and what the site adds to the total; in logs."""
+
+    messages: Float[AnyArray, "*batch N K"]
+    terms: Float[AnyArray, "*batch N"]
 
 
 class Gains(NamedTuple):

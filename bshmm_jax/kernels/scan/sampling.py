@@ -1,6 +1,5 @@
 """Random paths of one sequence: from a Markov chain, and from a posterior."""
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Int8, UInt32
@@ -41,9 +40,7 @@ def draw_states(
     return sweep(follow(successors), first, (jnp.roll(bits, -1), bonds), scans)
 
 
-def draw_path(
-    chain: Chain, seed: Seed, *, scans: Scans
-) -> tuple[tuple[Int[Array, " N"], Float[Array, ""]], Bool[Array, ""]]:
+def draw_path(chain: Chain, seed: Seed, *, scans: Scans) -> tuple[Int[Array, " N"], Bool[Array, ""]]:
     trellis, bits = sum_product(chain, scans), random.bits(seed, chain.shape[0])
     path = trace_back(trellis, lambda ways, bits: draw(ways.shares(), bits), bits)
-    return (trellis.cleared(path), jax.lax.stop_gradient(trellis.log_total)), trellis.ok
+    return trellis.cleared(path), trellis.ok

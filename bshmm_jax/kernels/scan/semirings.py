@@ -105,7 +105,7 @@ def _exponent_of(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Scaled(Semiring):
-    """mantissa × 2^exponent: as precise as a float, with the range of a logarithm.
+    """mantissa * 2^exponent: as precise as a float, with the range of a logarithm.
 
     The exponent is a whole number, or -inf for a weight of zero. The mantissa has the derivative.
     """

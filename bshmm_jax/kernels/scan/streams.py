@@ -60,7 +60,7 @@ def back_pointers(chain: Chain, *, scans: Scans) -> tuple[Forward, Int[Array, "N
 
 
 def survivors(
-    tables: Int[Array, "N K"], length: Int[Array, ""], ends: Int[Array, " K"], *, scans: Scans
+    ends: Int[Array, " K"], tables: Int[Array, "N K"], length: Int[Array, ""], *, scans: Scans
 ) -> tuple[Int[Array, " K"], Int[Array, "N K"]]:
     inside = jnp.arange(len(tables))[:, None] < length
     tables = jnp.where(inside, tables, numbers(tables).astype(tables.dtype))

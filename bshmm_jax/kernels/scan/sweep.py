@@ -9,6 +9,10 @@ from jax import lax
 from jaxtyping import PyTree
 
 from bshmm_jax._arrays import vary_like
+from bshmm_jax.kernels.states import FEW_STATES
+
+_BLOCK = 64
+_UNROLLED_BLOCK = 8
 
 
 class Scans(NamedTuple):
@@ -23,6 +27,14 @@ class Scans(NamedTuple):
     block: int = 0
     unrolled: bool = False
     dual: bool = False
+
+    @classmethod
+    def of(cls, schedule: str, states: int | None, on_cpu: bool, dual: bool) -> "Scans":
+        """Blocks cost K times the arithmetic, which a CPU regains only with a few states."""
+        few = states is None or states <= FEW_STATES
+        if schedule == "sequential" or (on_cpu and not few and schedule != "blocked"):
+            return cls(dual=dual)
+        return cls(_UNROLLED_BLOCK, True) if few and not on_cpu else cls(_BLOCK, dual=dual)
 
 
 class Recursion(NamedTuple):

@@ -1,0 +1,270 @@
+"""The seam: one function for each operation on chains, and the one place that picks a back end.
+
+An operation runs the function of its name in `native`, or else in `scan`. Those on a `Chain` return
+their result and `ok`, which is false for each bad sequence. Such a sequence gets NaN, a MISSING
+path and a log-likelihood of -inf, and spoils no other. Past a length, paths are MISSING and
+numbers 0.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, Int8, PyTree, UInt32
+
+from bshmm_jax._arrays import is_traced, vary_like
+from bshmm_jax.kernels import native
+from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior
+from bshmm_jax.kernels.evidence import dense
+from bshmm_jax.kernels.scan import best_paths, detours, gains, posterior, ranking, sampling, streams
+from bshmm_jax.kernels.scan.sweep import Scans
+
+Schedule = Literal["auto", "native", "sequential", "blocked"]
+Ok = Bool[Array, "..."]
+Path = Int[AnyArray, "*batch N"]
+Seeds = UInt32[AnyArray, "*batch 2"]
+
+
+def resolve(schedule: Any, arrays: PyTree) -> Schedule:
+    """Checks a schedule. "auto" becomes "native" if the arrays are known to be on a CPU.
+
+    Otherwise the choice waits until the program is compiled for a platform, and both are traced.
+    """
+    if schedule not in get_args(Schedule):
+        raise ValueError(f"schedule is {schedule!r}; choose from {get_args(Schedule)}")
+    if schedule == "native" and native.absence():
+        raise ValueError(f'schedule is "native", but {native.absence()}')
+    if schedule != "auto" or native.absence() or is_traced(arrays):
+        return schedule
+    placed = [x for x in jax.tree.leaves(arrays) if isinstance(x, jax.Array)]
+    platforms = {device.platform for x in placed for device in x.sharding.device_set}
+    # With arrays that are all concrete, a new one is a tracer only inside a caller's jit.
+    eager = not is_traced(jax.device_put(False))
+    return "native" if eager and (platforms or {jax.default_backend()}) == {"cpu"} else "auto"
+
+
+def _run(
+    operation: Callable[..., PyTree],
+    schedule: Schedule,
+    *arguments: PyTree,
+    shared: tuple[PyTree, ...] = (),
+    differentiable: bool = False,
+    **options: Any,
+) -> PyTree:
+    """`arguments` have the batch's axes and `shared` do not. `options` are compile-time constants."""
+    settings = operation, schedule, differentiable, tuple(options.items())
+    return _compiled(settings, arguments, shared)
+
+
+@partial(jax.jit, static_argnums=0)
+def _compiled(settings: tuple, arguments: tuple, shared: tuple) -> PyTree:
+    operation, schedule, differentiable, options = *settings[:3], dict(settings[3])
+    kernel = None if native.absence() else getattr(native, operation.__name__, None)
+    chains = [x for x in arguments if isinstance(x, Chain)]
+    rank = (len(chains[0].shape) if chains else arguments[0].ndim) - 1
+    states = chains[0].num_states if chains else None
+
+    def scans(arguments: tuple, on_cpu: bool, dual: bool = False) -> PyTree:
+        def one(*arguments: PyTree) -> PyTree:
+            how = Scans.of(schedule, states, on_cpu, dual)
+            return operation(*arguments, *shared, scans=how, **options)
+
+        for _ in range(rank):
+            one = jax.vmap(one, [x.batch_axes if isinstance(x, Chain) else 0 for x in arguments])
+        return one(*arguments)
+
+    def by_platform(on_cpu: Callable, elsewhere: Callable, arguments: tuple) -> PyTree:
+        if schedule in ("native", "sequential"):
+            return on_cpu(arguments)
+        return lax.platform_dependent(arguments, cpu=on_cpu, default=elsewhere)
+
+    def on_cpu(arguments: tuple) -> PyTree:
+        if kernel is None or schedule in ("sequential", "blocked"):
+            return scans(arguments, on_cpu=True)
+        return kernel(*arguments, *shared, **options)
+
+    @jax.custom_jvp
+    def call(arguments: tuple) -> PyTree:
+        return by_platform(on_cpu, partial(scans, on_cpu=False), arguments)
+
+    @call.defjvp
+    def differentiate(primals: tuple, tangents: tuple) -> PyTree:
+        # Unrolled blocks would make a derivative's program too large for any platform.
+        careful = partial(scans, on_cpu=True, dual=chains[-1].has_probabilities)
+        return jax.jvp(careful, primals, tangents)
+
+    if not differentiable:
+        arguments, shared = lax.stop_gradient((arguments, shared))
+    return call(vary_like(arguments, (arguments, shared)))
+
+
+def _with_slopes(value: Float[Array, "*batch"], chain: Chain, schedule: Schedule) -> Array:
+    """The log-likelihood `value`, with expected counts as its derivatives.
+
+    Those are finite at a probability of zero, and are summed without a scan's drift.
+    """
+    if not is_traced(chain):
+        return value
+    if isinstance(chain.evidence, Normal):
+        chain = replace(chain, evidence=dense(chain.evidence))
+    return _likelihood(lax.stop_gradient(value), chain, schedule)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _likelihood(value: Float[Array, "*batch"], chain: Chain, schedule: Schedule) -> Array:
+    return value
+
+
+@_likelihood.defjvp
+def _(schedule: Schedule, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (value, chain), total = primals, jnp.zeros_like(primals[0])
+    counts, _ = expected_counts(chain, schedule, slopes=chain.has_probabilities)
+    for count, weights, change in zip(counts[1:], chain.weights, tangents[1].weights, strict=True):
+        at_zero = 0 if weights.probability is None else change.probability
+        step = jnp.where(weights.log > -jnp.inf, change.log, at_zero)
+        total += (count * jnp.broadcast_to(step, count.shape)).reshape(*value.shape, -1).sum(-1)
+    return _likelihood(value, chain, schedule), total
+
+
+def viterbi(chain: Chain, prefer: Path | None, schedule: Schedule) -> tuple[Path, Ok]:
+    """A best path. From the last site back, a tie goes to the site's hint if that state is in it.
+
+    Otherwise it goes to the lowest state. The hint is `prefer`, in `index_dtype(K)`; a value out of
+    range makes its sequence bad. With two states, where that is MISSING the hint is the state last
+    seen up to the site, or else the first to be seen, or else 0. A site sees the state that its
+    evidence and label favour (at the first site, with the initial weights), or in a `whole` chain
+    its label or else its symbol. Scores are relative to the best path so far.
+    """
+    return _run(best_paths.viterbi, schedule, chain, prefer)
+
+
+def draw_best_path(chain: Chain, seeds: Seeds, schedule: Schedule) -> tuple[Path, Ok]:
+    """A best path, drawn uniformly: each tie goes by the numbers of best paths behind it."""
+    return _run(best_paths.draw_best_path, schedule, chain, seeds)
+
+
+def log_likelihood(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch"], Ok]:
+    """The logarithm of the total weight of all paths."""
+    value, ok = _run(posterior.log_likelihood, schedule, chain)
+    return _with_slopes(value, chain, schedule), ok
+
+
+def smooth(chain: Chain, schedule: Schedule) -> tuple[Posterior, Ok]:
+    """Each site's posterior, given all of its sequence."""
+    (marginals, value), ok = _run(posterior.smooth, schedule, chain, differentiable=True)
+    return Posterior(marginals, _with_slopes(value, chain, schedule)), ok
+
+
+def filter(chain: Chain, schedule: Schedule) -> tuple[Posterior, Ok]:
+    """Each site's posterior, given its sequence up to it."""
+    (marginals, value), ok = _run(posterior.filter, schedule, chain, differentiable=True)
+    return Posterior(marginals, _with_slopes(value, chain, schedule)), ok
+
+
+def pair_marginals(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N-1 K K"], Ok]:
+    """The posterior of the two states of each bond."""
+    return _run(posterior.pair_marginals, schedule, chain, differentiable=True)
+
+
+def expected_counts(chain: Chain, schedule: Schedule, *, slopes: bool = False) -> tuple[Counts, Ok]:
+    """The E-step. A count is the derivative of the log-likelihood in a weight's logarithm.
+
+    With `slopes`, a weight of zero gets the derivative in the weight itself, in place of its count
+    of 0, and at most the largest float; the evidence is then not `Normal`. A bad sequence counts 0.
+    """
+    return _run(posterior.expected_counts, schedule, chain, differentiable=True, slopes=slopes)
+
+
+def draw_path(chain: Chain, seeds: Seeds, schedule: Schedule) -> tuple[Path, Ok]:
+    """A path from the posterior."""
+    return _run(sampling.draw_path, schedule, chain, seeds)
+
+
+def label_gains(scores: Chain, chain: Chain, path: Path, schedule: Schedule) -> tuple[Gains, Ok]:
+    """What labels are worth when `scores` decode, `path` is their best, and `chain` is the truth."""
+    return _run(gains.label_gains, schedule, scores, chain, path, differentiable=True)
+
+
+def links(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N"], Ok]:
+    """The share of the posterior's variance at each site that the site before explains."""
+    return _run(gains.links, schedule, chain)
+
+
+def discounted(
+    score: Float[Array, "*batch N"], link: Float[Array, "*batch N"], schedule: Schedule
+) -> Float[Array, "*batch N"]:
+    """Each positive score, less what the closest better site will have told already."""
+    return _run(ranking.discounted, schedule, score, link)
+
+
+def best_sites(
+    score: Float[Array, "*batch N"], budget: Int[Array, "*batch"], schedule: Schedule
+) -> Bool[Array, "*batch N"]:
+    """Each row's `budget` highest scores that are not NaN; of equal ones, the earliest."""
+    return _run(ranking.best_sites, schedule, score, budget)
+
+
+def draw_flips(
+    seeds: Seeds, threshold: UInt32[Array, " #N"], length: int, schedule: Schedule, *, walk: bool
+) -> Int8[Array, "*batch N"]:
+    """Whether each site's random word is below its threshold; or as a `walk`, the parity so far."""
+    return _run(sampling.draw_flips, schedule, seeds, shared=(threshold,), length=length, walk=walk)
+
+
+def draw_states(
+    seeds: Seeds,
+    initial: Float[Array, " K"],
+    transition: Float[Array, "*bonds K K"],
+    length: int,
+    schedule: Schedule,
+) -> Path:
+    """Paths of the Markov chain with these probabilities."""
+    return _run(sampling.draw_states, schedule, seeds, shared=(initial, transition), length=length)
+
+
+def log_best_paths(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch"], Ok]:
+    """The logarithm of the number of best paths."""
+    return _run(best_paths.log_best_paths, schedule, chain)
+
+
+def losses(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N K"], Ok]:
+    """How far the best path through each state falls short: 0 for a tie, inf past the length."""
+    return _run(best_paths.losses, schedule, chain, differentiable=True)
+
+
+def best_paths_left(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N K"], Ok]:
+    """The number of best paths once a site is known to be in a state, over the number now."""
+    return _run(best_paths.best_paths_left, schedule, chain)
+
+
+def k_best(chain: Chain, k: int, schedule: Schedule) -> tuple[tuple[Array, Array], Ok]:
+    """The `k` best paths, (*batch, k, N), and their scores; MISSING and -inf where there are none."""
+    return _run(detours.k_best, schedule, chain, k=k)
+
+
+def best_stretch(
+    first: Float[Array, "*batch N"], onward: Float[Array, "*batch N"], schedule: Schedule
+) -> tuple[Array, Array, Array]:
+    """The start a, stop b and value of the greatest first[a] + onward[a + 1] + ... + onward[b - 1]."""
+    return _run(ranking.best_stretch, schedule, first, onward)
+
+
+def lagged_marginals(chain: Chain, lag: int, schedule: Schedule) -> tuple[Forward, Array]:
+    """The forward pass, and each site's posterior given `lag` more sites, or all that there are."""
+    return _run(streams.lagged_marginals, schedule, chain, lag=lag)
+
+
+def back_pointers(chain: Chain, schedule: Schedule) -> tuple[Forward, Int[Array, "*batch N K"]]:
+    """Viterbi's forward pass. Ties go to the state that was ahead, so that paths merge early."""
+    return _run(streams.back_pointers, schedule, chain)
+
+
+def survivors(
+    tables: Int[AnyArray, "N K"], length: Any, ends: Int[AnyArray, " K"], schedule: Schedule
+) -> tuple[Int[Array, " K"], Int[Array, "N K"]]:
+    """The paths back from `ends`: their states before the first site, and at each site."""
+    return _run(streams.survivors, schedule, ends, shared=(tables, length))

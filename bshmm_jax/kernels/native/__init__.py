@@ -1,0 +1,152 @@
+"""The CPU's kernels, in C++. Each takes a whole batch, and is documented in the seam.
+
+The operands of each call are in the order in which the function of its name in `src/` takes them.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Int8, UInt32
+
+from bshmm_jax._arrays import index_dtype
+from bshmm_jax.kernels.chain import Chain, Counts, Gains, Normal, Posterior, Symbols, Weights
+from bshmm_jax.kernels.evidence import count_symbols
+from bshmm_jax.kernels.native.library import absence as absence
+from bshmm_jax.kernels.native.library import call
+
+Ok = Bool[Array, "..."]
+Path = Int[Array, "*batch N"]
+Seeds = UInt32[Array, "*batch 2"]
+
+# A kernel keeps a table of counts for each piece of a sequence, which must stay small beside it.
+_MOST_SYMBOLS_TO_COUNT = 64
+
+
+def _bonds(transition: Any) -> Float[Array, "bonds K K"]:
+    return transition if transition.ndim == 3 else transition[None]
+
+
+def _operands(chain: Chain) -> list[tuple[Any, int]]:
+    table = mean = std = obs = None
+    values: Any = None
+    match chain.evidence:
+        case Symbols(Weights(table, _), obs):
+            pass
+        case Normal():
+            mean, std = (x.reshape(chain.num_states, -1) for x in chain.evidence[:2])
+            values = chain.evidence.obs.reshape(*chain.shape, -1)
+        case Weights(values, _):
+            pass
+    lengths = None if chain.lengths is None else chain.lengths[..., None]
+    weights = [(chain.initial.log, 1), (_bonds(chain.transition.log), 3)]
+    evidence = [(table, 2), (mean, 2), (std, 2), (obs, 1), (values, 2)]
+    return [*weights, *evidence, (chain.labels, 1), (lengths, 1)]
+
+
+def _decode(operation: str, chain: Chain, argument: Array | None) -> tuple[Path, Ok]:
+    result = chain.shape[-1:], index_dtype(chain.num_states)
+    arguments = [*_operands(chain), (argument, 1)]
+    path, ok = call(operation, chain.shape[:-1], arguments, [result], chain.whole)
+    return path, ok
+
+
+def viterbi(chain: Chain, prefer: Path | None) -> tuple[Path, Ok]:
+    return _decode("viterbi", chain, prefer)
+
+
+def draw_best_path(chain: Chain, seeds: Seeds) -> tuple[Path, Ok]:
+    return _decode("draw_best_path", chain, seeds)
+
+
+def _infer(chain: Chain, *wanted: str, causal: bool = False, slopes: bool = False) -> list[Array]:
+    """The log-likelihood, the `wanted` results of the forward-backward algorithm, and `ok`."""
+    sites, states = chain.shape[-1], chain.num_states
+    symbols = chain.evidence.table.log.shape[1] if isinstance(chain.evidence, Symbols) else 0
+    shapes = {
+        "marginals": (sites, states),
+        "pairs": (sites - 1, states, states),
+        "initial": (states,),
+        "transitions": (states, states),
+        "symbols": (states, symbols),
+    }
+    asked = [(), *(shape if name in wanted else (0,) * len(shape) for name, shape in shapes.items())]
+    results = [(shape, chain.dtype) for shape in asked]
+    operation = "filter" if causal else "smooth"
+    value, *arrays, ok = call(operation, chain.shape[:-1], _operands(chain), results, slopes)
+    return [value, *map(dict(zip(shapes, arrays, strict=True)).__getitem__, wanted), ok]
+
+
+def log_likelihood(chain: Chain) -> tuple[Float[Array, "*batch"], Ok]:
+    value, ok = _infer(chain)
+    return value, ok
+
+
+def filter(chain: Chain) -> tuple[Posterior, Ok]:
+    value, marginals, ok = _infer(chain, "marginals", causal=True)
+    return Posterior(marginals, value), ok
+
+
+def smooth(chain: Chain) -> tuple[Posterior, Ok]:
+    value, marginals, ok = _infer(chain, "marginals")
+    return Posterior(marginals, value), ok
+
+
+def pair_marginals(chain: Chain) -> tuple[Float[Array, "*batch N-1 K K"], Ok]:
+    _, pairs, ok = _infer(chain, "pairs")
+    return pairs, ok
+
+
+def expected_counts(chain: Chain, *, slopes: bool) -> tuple[Counts, Ok]:
+    bonds = "pairs" if chain.transition.log.ndim == 3 else "transitions"
+    symbols = chain.evidence.table.log.shape[1] if isinstance(chain.evidence, Symbols) else 0
+    sites = "symbols" if 0 < symbols <= _MOST_SYMBOLS_TO_COUNT else "marginals"
+    *counts, evidence, ok = _infer(chain, "initial", bonds, sites, slopes=slopes)
+    if isinstance(chain.evidence, Symbols) and sites == "marginals":
+        count = jnp.vectorize(count_symbols, excluded={2}, signature="(n,k),(n)->(k,m)")
+        evidence = count(evidence, chain.evidence.obs, symbols)
+    return Counts(*counts, evidence), ok  # type: ignore[call-arg]
+
+
+def _links(pairs: Float[Array, "*batch bonds K K"]) -> Float[Array, "*batch N"]:
+    result = (pairs.shape[-3] + 1,), pairs.dtype
+    return call("links", pairs.shape[:-3], [(pairs, 3)], [result])[0]
+
+
+def links(chain: Chain) -> tuple[Float[Array, "*batch N"], Ok]:
+    pairs, ok = pair_marginals(chain)
+    return _links(pairs), ok
+
+
+def label_gains(scores: Chain, chain: Chain, path: Path) -> tuple[Gains, Ok]:
+    _, marginals, pairs, _ = _infer(chain, "marginals", "pairs")
+    arguments = [*_operands(scores), (path, 1), (marginals, 2), (pairs, 3)]
+    results = [(chain.shape[-1:], chain.dtype)] * 2
+    gain, wrong, ok = call("label_gains", chain.shape[:-1], arguments, results, scores.whole)
+    return Gains(gain, wrong, _links(pairs)), ok
+
+
+def discounted(score: Float[Array, "*batch N"], link: Float[Array, "*batch N"]) -> Array:
+    result = score.shape[-1:], score.dtype
+    return call("discounted", score.shape[:-1], [(score, 1), (link, 1)], [result])[0]
+
+
+def best_sites(score: Float[Array, "*batch N"], budget: Int[Array, "*batch"]) -> Array:
+    result = score.shape[-1:], bool
+    return call("best_sites", score.shape[:-1], [(score, 1), (budget, 0)], [result])[0]
+
+
+def draw_flips(
+    seeds: Seeds, threshold: UInt32[Array, " #N"], *, length: int, walk: bool
+) -> Int8[Array, "*batch N"]:
+    arguments = [(seeds, 1), (threshold, 1)]
+    return call("draw_flips", seeds.shape[:-1], arguments, [((length,), jnp.int8)], walk)[0]
+
+
+def draw_states(
+    seeds: Seeds, initial: Float[Array, " K"], transition: Float[Array, "*bonds K K"], *, length: int
+) -> Path:
+    arguments = [(initial, 1), (_bonds(transition), 3), (seeds, 1)]
+    result = (length,), index_dtype(len(initial))
+    return call("draw_states", seeds.shape[:-1], arguments, [result])[0]

@@ -1,0 +1,163 @@
+// Viterbi for the binary symmetric model, in one byte a site.
+//
+// A flip costs a whole number and a mismatch 4. The forward message is the lead of state 1 over
+// state 0. Where it reaches the cost of a flip, the site's state is settled; elsewhere it copies
+// the next site's. A lead of exactly that cost is a tie.
+#pragma once
+
+#include "lanes.h"
+#include "pieces.h"
+
+namespace bshmm {
+
+constexpr int kByteLanes = 16;
+using Bytes = Vector<std::int8_t, kByteLanes>;
+
+// A label adds twice the cost and 1 to a lead of up to the cost, and the sum must fit.
+constexpr int kDearestFlip = 42;
+
+template <class T>
+bool fits_a_byte(const Sequence<T>& sequence) {
+  const T flip = -sequence.transition[1];
+  return flip >= 1 && flip <= kDearestFlip && sequence.table[1] == -4 && sequence.obs.narrow &&
+         !sequence.labels.wide;
+}
+
+// Interleaving the two halves of the rows four times transposes them.
+inline void transpose(Bytes* rows) {
+#pragma GCC unroll 4
+  for (int round = 0; round < 4; ++round) {
+    Bytes mixed[kByteLanes];
+#pragma GCC unroll 8
+    for (Index i = 0; i < kByteLanes / 2; ++i) {
+      const Bytes a = rows[i], b = rows[i + kByteLanes / 2];
+      mixed[2 * i] = Bytes{a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3],
+                           a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+      mixed[2 * i + 1] = Bytes{a[8],  b[8],  a[9],  b[9],  a[10], b[10], a[11], b[11],
+                               a[12], b[12], a[13], b[13], a[14], b[14], a[15], b[15]};
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kByteLanes; ++i) rows[i] = mixed[i];
+  }
+}
+
+template <class T>
+class BinaryViterbi {
+ public:
+  using Memory = Scratch<Bytes>;
+
+  BinaryViterbi(const Decoding<T>& job, const Piece* pieces, Index count, Memory& memory)
+      : pieces_(pieces), count_(count) {
+    for (Index lane = 0; lane < count; ++lane) {
+      const Piece& piece = pieces[lane];
+      const Sequence<T> sequence = job.chain[piece.row];
+      obs_[lane] = sequence.obs.narrow;
+      labels_[lane] = sequence.labels.narrow;
+      prefer_[lane] = job.prefer[piece.row].narrow;
+      path_[lane] = job.path[piece.row].narrow;
+      flip_[lane] = static_cast<std::int8_t>(-sequence.transition[1]);
+      steps_ = std::max(steps_, (piece.end - piece.begin + kByteLanes - 1) / kByteLanes * kByteLanes);
+    }
+    leads_ = memory.reserve(steps_);
+  }
+
+  void run(Seams& seams, Index first, std::vector<char>& valid) {
+    go_forward();
+    trace_back();
+    for (Index lane = 0; lane < count_; ++lane) {
+      const Piece& piece = pieces_[lane];
+      valid[first + lane] = static_cast<char>(invalid_[lane] == 0);
+      const auto record = [&](double* seam, Index site) {
+        seam[0] = leads_[site - piece.begin][lane];
+        seam[1] = site == piece.first ? path_[lane][site] : after_[lane];
+      };
+      if (piece.begin < piece.first) record(seams.entry(first + lane), piece.first);
+      if (piece.stop < piece.end) record(seams.exit(first + lane), piece.stop);
+    }
+  }
+
+ private:
+  // Sixteen sites of each lane, with a vector for each site. Past its end they are MISSING.
+  void load(std::int8_t* const* rows, Index tile, Bytes* sites) {
+    Bytes invalid{};
+    for (Index lane = 0; lane < kByteLanes; ++lane) {
+      sites[lane] = all<Bytes>(kMissing);
+      if (lane >= count_) continue;
+      const Index site = pieces_[lane].begin + tile, left = pieces_[lane].end - site;
+      if (left >= kByteLanes) {
+        std::memcpy(&sites[lane], rows[lane] + site, kByteLanes);
+      } else if (left > 0) {
+        std::memcpy(&sites[lane], rows[lane] + site, left);
+      }
+    }
+    transpose(sites);
+    for (int i = 0; i < kByteLanes; ++i) invalid |= (sites[i] > 1) | ((sites[i] < 0) & (sites[i] != all<Bytes>(kMissing)));
+    invalid_ |= invalid;
+  }
+
+  void go_forward() {
+    const Bytes flip = flip_, sure = flip + flip + 1;
+    Bytes lead{}, obs[kByteLanes], labels[kByteLanes];
+    for (Index tile = 0; tile < steps_; tile += kByteLanes) {
+      load(obs_, tile, obs);
+      if (labels_[0]) load(labels_, tile, labels);
+      for (int i = 0; i < kByteLanes; ++i) {
+        Bytes field = obs[i] == 1 ? all<Bytes>(4) : obs[i] == 0 ? all<Bytes>(-4) : Bytes{};
+        if (labels_[0]) field = labels[i] == 1 ? sure : labels[i] == 0 ? -sure : field;
+        leads_[tile + i] = lead = smaller(larger(lead, -flip), flip) + field;
+      }
+    }
+  }
+
+  // With no lead at the end, the preferred state wins, or else the latest that was seen.
+  int last_state(Index lane) const {
+    const Piece& piece = pieces_[lane];
+    const Index last = piece.end - 1;
+    if (leads_[last - piece.begin][lane] != 0) return leads_[last - piece.begin][lane] > 0;
+    if (prefer_[lane] && prefer_[lane][last] >= 0) return prefer_[lane][last] == 1;
+    for (Index site = last; site >= piece.begin; --site) {
+      if (labels_[lane] && labels_[lane][site] >= 0) return labels_[lane][site] == 1;
+      if (obs_[lane][site] >= 0) return obs_[lane][site] == 1;
+    }
+    return 0;
+  }
+
+  void trace_back() {
+    const Bytes flip = flip_;
+    Bytes state{}, prefer[kByteLanes], states[kByteLanes];
+    for (Index lane = 0; lane < count_; ++lane) state[lane] = static_cast<std::int8_t>(last_state(lane));
+    std::fill_n(prefer, kByteLanes, all<Bytes>(kMissing));
+    for (Index tile = steps_ - kByteLanes; tile >= 0; tile -= kByteLanes) {
+      if (prefer_[0]) load(prefer_, tile, prefer);
+      for (int i = kByteLanes; i-- > 0;) {
+        const Bytes lead = leads_[tile + i];  // a true comparison is -1
+        const Bytes one = lead + (prefer[i] == 0) >= flip, zero = lead - (prefer[i] == 1) <= -flip;
+        states[i] = state = (state | one) & ~zero & 1;
+      }
+      transpose(states);
+      for (Index lane = 0; lane < count_; ++lane) store(lane, tile, states[lane]);
+    }
+  }
+
+  void store(Index lane, Index tile, Bytes states) {
+    const Piece& piece = pieces_[lane];
+    const Index origin = piece.begin + tile, stop = piece.stop - origin;
+    if (origin >= piece.first && stop > kByteLanes) {
+      std::memcpy(path_[lane] + origin, &states, kByteLanes);
+      return;
+    }
+    const Index end = std::min<Index>(stop, kByteLanes);
+    for (Index i = std::max<Index>(piece.first - origin, 0); i < end; ++i) {
+      path_[lane][origin + i] = states[i];
+    }
+    if (stop >= 0 && stop < kByteLanes) after_[lane] = states[stop];
+  }
+
+  const Piece* pieces_;
+  Index count_, steps_ = 0;
+  std::int8_t *obs_[kByteLanes]{}, *labels_[kByteLanes]{}, *prefer_[kByteLanes]{};
+  std::int8_t* path_[kByteLanes]{};
+  Bytes flip_{}, invalid_{}, after_{}, *leads_;
+};
+
+}  // namespace bshmm

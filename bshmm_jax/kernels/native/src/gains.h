@@ -1,0 +1,132 @@
+// What a label is worth, from the pair marginals. The method is in scan/gains.py.
+#pragma once
+
+#include "chain.h"
+
+namespace bshmm {
+
+template <class T, int Fixed>
+struct LabelGains {
+  Sequence<T> scores;
+  T tolerance;
+  Codes path;
+  const T *marginals, *pairs;
+  T* gain;
+
+  // Adds what each label mends on one side of its site. Returns whether the scores allow a path.
+  template <bool Backward>
+  bool add_side() const {
+    const Index K = Fixed ? Fixed : scores.states, last = scores.length - 1;
+    PerState<T, Fixed> before(K), here(K);
+    PerState<T, Fixed * Fixed> values(K * K), next(K * K), law(K * K);
+    // An entry of a bond's matrix, for a state on the side that we come from and one ahead.
+    const auto at = [K](Index behind, Index ahead) { return Backward ? ahead * K + behind : behind * K + ahead; };
+    for (Index k = 0; !Backward && k < K; ++k) before[k] = scores.initial[k];
+    for (Index step = 0; step < last; ++step) {
+      const Index site = Backward ? last - step : step, onward = Backward ? site - 1 : site + 1;
+      const Index bond = std::min(site, onward), state = path[site];
+      if (state < 0 || state >= K || !scores.weigh(site, K, here) || !advance(before, here, K)) return false;
+      const T *transition = scores.bond(bond), *pair = pairs + bond * K * K, *p = marginals + onward * K;
+      for (Index r = 0; r < K; ++r) {
+        const T inverse = p[r] >= std::numeric_limits<T>::min() ? 1 / p[r] : 0;
+        for (Index k = 0; k < K; ++k) law[r * K + k] = pair[at(k, r)] * inverse;
+      }
+      // Now (s, r): the sites that the best way out of s gets right if the truth is r, less the path's.
+      for (Index s = 0; s < K; ++s) {
+        for (Index r = 0; r < K; ++r) values[s * K + r] += T((s == r) - (state == r));
+      }
+      T sum = 0;
+      for (Index s = 0; s < K; ++s) {
+        T best = -kInfinity<T>;
+        for (Index k = 0; k < K; ++k) best = std::max(best, here[k] + transition[at(k, s)]);
+        const T least = least_tied(before[s] = best, tolerance);
+        Index pointer = state;
+        for (Index k = K; k-- > 0;) pointer = here[k] + transition[at(k, s)] >= least ? k : pointer;
+        pointer = here[state] + transition[at(state, s)] >= least ? state : pointer;
+        for (Index r = 0; r < K; ++r) {
+          T value = 0;
+          for (Index k = 0; k < K; ++k) value += law[r * K + k] * values[pointer * K + k];
+          next[s * K + r] = value;
+        }
+        sum += p[s] * next[s * K + s];
+      }
+      std::swap(values, next);
+      gain[onward] += 2 * sum;
+    }
+    return true;
+  }
+};
+
+template <class T>
+void label_gains(Call& call, bool whole) {
+  const Chain<T> chain(call);
+  const Index N = chain.sites, K = chain.states;
+  const CodeArray paths = CodeArray(call.argument({N})).needed();
+  const Array<T> marginals = Array<T>(call.argument({N, K})).needed();
+  const Array<T> pairs(call.argument({N - 1, K, K}));
+  const Array<T> gains = Array<T>(call.result({N})).needed(), wrongs = Array<T>(call.result({N})).needed();
+  require(pairs || N == 1, "the pair marginals are missing");
+  call.in_parallel<char>(call.rows(), call.rows() * N * K * K * K, [&](char, Index row) {
+    T *gain = gains[row], *wrong = wrongs[row];
+    const T* p = marginals[row];
+    const Codes path = paths[row];
+    bool& ok = call.ok(row);
+    std::fill_n(gain, N, 0);
+    std::fill_n(wrong, N, 0);
+    ok &= path[0] >= 0 && !std::isnan(p[0]);
+    with_two_states(K, [&](auto fixed) {
+      if (!ok) return;
+      const LabelGains<T, fixed> sides{chain[row], tie_tolerance<T>(whole), path, p, pairs[row], gain};
+      ok = sides.template add_side<false>() && sides.template add_side<true>();
+      const Index states = fixed ? fixed : K;
+      for (Index site = 0; site < sides.scores.length; ++site) {
+        for (Index k = 0; k < states; ++k) wrong[site] += T(k != path[site]) * p[site * states + k];
+      }
+    });
+    if (!ok) std::fill_n(gain, N, kNaN<T>), std::fill_n(wrong, N, kNaN<T>);
+  });
+}
+
+// The RV coefficient of the indicators of a bond's two states. `sums` has room for 2 K numbers.
+template <class T>
+T link_of(const T* joint, Index K, T* sums) {
+  T *before = sums, *after = sums + K, shared = 0, own_before = 0, own_after = 0;
+  std::fill_n(sums, 2 * K, 0);
+  for (Index i = 0; i < K; ++i) {
+    for (Index j = 0; j < K; ++j) before[i] += joint[i * K + j], after[j] += joint[i * K + j];
+  }
+  const auto square = [](T x) { return x * x; };
+  for (Index i = 0; i < K; ++i) {
+    for (Index j = 0; j < K; ++j) {
+      shared += square(joint[i * K + j] - before[i] * after[j]);
+      own_before += square((i == j ? before[i] : 0) - before[i] * before[j]);
+      own_after += square((i == j ? after[i] : 0) - after[i] * after[j]);
+    }
+  }
+  const T whole = std::sqrt(own_before * own_after);
+  return whole > 0 ? std::min<T>(shared / whole, 1) : 0;
+}
+
+template <class T>
+void links(Call& call) {
+  const Array<T> pairs(call.argument({kAny, kAny, kAny}));
+  const Index bonds = pairs.size(0), K = pairs.size(1);
+  const Array<T> results = Array<T>(call.result({bonds + 1})).needed();
+  require(pairs.size(2) == K && K > 0, "pair marginals are square");
+  call.in_parallel<Scratch<T>>(call.rows(), call.rows() * bonds * K * K, [&](auto& sums, Index row) {
+    const T* joint = pairs[row];
+    T* link = results[row];
+    link[0] = 0;
+    for (Index bond = 0; K != 2 && bond < bonds; ++bond) {
+      link[bond + 1] = link_of(joint + bond * K * K, K, sums.reserve(2 * K));
+    }
+    for (Index bond = 0; K == 2 && bond < bonds; ++bond) {  // the squared correlation
+      const T *p = joint + 4 * bond, covariance = p[0] * p[3] - p[1] * p[2];
+      const T whole = (p[0] + p[1]) * (p[2] + p[3]) * (p[0] + p[2]) * (p[1] + p[3]);
+      const T share = covariance * covariance / whole;
+      link[bond + 1] = whole > 0 ? (share < 1 ? share : 1) : 0;
+    }
+  });
+}
+
+}  // namespace bshmm

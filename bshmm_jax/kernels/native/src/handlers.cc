@@ -1,0 +1,65 @@
+// The library's entry points. Python loads them with ctypes, so it needs no extension module.
+
+#include <new>
+#include <string_view>
+
+#include "gains.h"
+#include "posterior.h"
+#include "ranking.h"
+#include "sampling.h"
+#include "viterbi.h"
+
+namespace bshmm {
+namespace {
+
+template <class T>
+void run(Call& call, std::string_view operation, bool flag) {
+  if (operation == "viterbi") return viterbi<T>(call, flag);
+  if (operation == "draw_best_path") return draw_best_path<T>(call, flag);
+  if (operation == "filter") return posterior<T>(call, true, false);
+  if (operation == "smooth") return posterior<T>(call, false, flag);
+  if (operation == "label_gains") return label_gains<T>(call, flag);
+  if (operation == "links") return links<T>(call);
+  if (operation == "discounted") return discounted<T>(call);
+  if (operation == "best_sites") return best_sites<T>(call);
+  if (operation == "draw_flips") return draw_flips(call, flag);
+  if (operation == "draw_states") return draw_states<T>(call);
+  require(operation == "threads", "no such operation");
+  *Array<std::int32_t>(call.result({})).needed()[0] = static_cast<std::int32_t>(call.threads());
+}
+
+ffi::Error dispatch(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                    std::string_view operation, bool flag) {
+  try {
+    Call call(pool, arguments, results);
+    if (call.rows() > 0) (call.has_doubles() ? run<double> : run<float>)(call, operation, flag);
+    return ffi::Error::Success();
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "out of memory in a native kernel"};
+  } catch (const std::exception& error) {
+    return ffi::Error::InvalidArgument(error.what());
+  }
+}
+
+}  // namespace
+}  // namespace bshmm
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(bshmm_kernel, bshmm::dispatch,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<std::string_view>("operation")
+                                  .Attr<bool>("flag"));
+
+extern "C" int bshmm_has_avx2() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+  return 0;
+#endif
+}
+
+#pragma GCC visibility pop

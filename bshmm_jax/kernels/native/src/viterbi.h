@@ -1,0 +1,210 @@
+// The Viterbi algorithm, with a piece of a sequence in each lane.
+#pragma once
+
+#include "binary_viterbi.h"
+#include "group.h"
+
+namespace bshmm {
+
+// A seam holds the forward message, the latest state seen, and on the way back the state and hint.
+template <class T, class V, int Fixed>
+class Viterbi {
+ public:
+  struct Memory {
+    Scratch<V> tiles, forward;
+  };
+
+  Viterbi(const Decoding<T>& job, const Piece* pieces, Index count, Memory& memory)
+      : job_(job),
+        group_(job.chain, pieces, count, memory.tiles),
+        forward_(memory.forward.reserve(group_.steps * width())) {}
+
+  void run(Seams& seams, Index first, std::vector<char>& valid) {
+    go_forward();
+    trace_back(seams, first);
+    for (Index lane = 0; lane < group_.count; ++lane) {
+      valid[first + lane] = !group_.invalid[lane];
+      const Piece& piece = group_.pieces[lane];
+      const auto record = [&](double* seam, Index site) {
+        const V* message = forward_ + (site - piece.begin) * width();
+        for (Index k = 0; k < width(); ++k) seam[k] = message[k][lane];
+      };
+      if (piece.begin < piece.first) record(seams.entry(first + lane), piece.first);
+      if (piece.stop < piece.end) record(seams.exit(first + lane), piece.stop);
+    }
+  }
+
+ private:
+  Index width() const { return group_.states() + (Fixed == 2); }
+
+  void go_forward() {
+    const Index K = group_.states();
+    PerState<V, Fixed> before(K), here(K);
+    for (Index k = 0; k < K; ++k) before[k] = group_.initial(k);
+    V latest = all<V>(kMissing), seen[kTile];
+    for (Index tile = 0; tile < group_.steps; tile += kTile) {
+      group_.load_evidence(tile);
+      const Index size = std::min(kTile, group_.steps - tile);
+      if constexpr (Fixed == 2) states_seen(tile, size, seen);
+      const V end = group_.steps_to(&Piece::end, tile);
+      Mask<V> impossible{};
+      for (Index i = 0; i < size; ++i) {
+        V *out = forward_ + (tile + i) * width(), best = all<V>(-kInfinity<double>);
+        for (Index k = 0; k < K; ++k) {
+          here[k] = before[k] + group_.evidence[i * K + k];
+          best = larger(best, here[k]);
+        }
+        impossible |= ~(best > -kInfinity<T>) & (end > T(i));
+        for (Index k = 0; k < K; ++k) out[k] = here[k] -= best;
+        if constexpr (Fixed == 2) out[2] = latest = seen[i] < 0 ? latest : seen[i];
+        if (group_.varies) group_.load_transition(tile + i);
+        const V* transition = group_.transition;
+        for (Index k = 0; k < K; ++k) before[k] = here[0] + transition[k];
+        for (Index from = 1; from < K; ++from) {
+          for (Index k = 0; k < K; ++k) {
+            before[k] = larger(before[k], here[from] + transition[from * K + k]);
+          }
+        }
+      }
+      group_.invalid |= impossible;
+    }
+  }
+
+  void states_seen(Index tile, Index size, V* seen) {
+    if (job_.whole) {
+      const auto& sequences = group_.sequences;
+      std::copy_n(group_.load_codes(tile, [&](Index l) { return sequences[l].obs; }), size, seen);
+      const V* labels = group_.load_codes(tile, [&](Index l) { return sequences[l].labels; });
+      for (Index i = 0; i < size; ++i) seen[i] = labels[i] < 0 ? seen[i] : labels[i];
+      return;
+    }
+    for (Index i = 0; i < size; ++i) {
+      V zero = group_.evidence[2 * i], one = group_.evidence[2 * i + 1];
+      if (tile + i == 0) zero += group_.initial(0), one += group_.initial(1);
+      seen[i] = one > zero ? all<V>(1) : one < zero ? V{} : all<V>(kMissing);
+    }
+  }
+
+  void trace_back(Seams& seams, Index first) {
+    const Index K = group_.states();
+    const T tolerance = tie_tolerance<T>(job_.whole);
+    PerState<V, Fixed> scores(K);
+    V state{}, hint = all<V>(Fixed == 2 ? 0 : kMissing), states[kTile], hints[kTile];
+    for (Index tile = (group_.steps - 1) / kTile * kTile; tile >= 0; tile -= kTile) {
+      const V end = group_.steps_to(&Piece::end, tile);
+      const V* prefer = nullptr;
+      if (job_.prefer) {
+        prefer = group_.load_codes(tile, [&](Index l) { return job_.prefer[group_.pieces[l].row]; });
+      }
+      for (Index i = std::min(kTile, group_.steps - tile); i-- > 0;) {
+        if (group_.varies) group_.load_transition(tile + i);
+        const V* message = forward_ + (tile + i) * width();
+        const auto goes_on = end > T(i + 1);
+        V best = all<V>(-kInfinity<double>);
+        for (Index from = 0; from < K; ++from) {
+          const V* row = group_.transition + from * K;
+          V onward = row[0];
+          for (Index k = 1; k < K; ++k) onward = state == T(k) ? row[k] : onward;
+          scores[from] = message[from] + (goes_on ? onward : V{});
+          best = larger(best, scores[from]);
+        }
+        if constexpr (Fixed == 2) hints[i] = hint = message[2] < 0 ? hint : message[2];
+        V wish = hint;
+        if (prefer) {
+          group_.require_states(prefer[i]);
+          wish = prefer[i] < 0 ? hint : prefer[i];
+        }
+        const V least = least_tied(best, tolerance);
+        Mask<V> granted{};
+        for (Index k = K; k-- > 0;) {
+          state = scores[k] >= least ? all<V>(double(k)) : state;
+          granted |= (scores[k] >= least) & (wish == T(k));
+        }
+        states[i] = state = granted ? wish : state;
+      }
+      store(tile, states, hints, seams, first);
+    }
+  }
+
+  void store(Index tile, const V* states, const V* hints, Seams& seams, Index first) {
+    Mask<V> codes[kTile];
+    for (Index i = 0; i < std::min(kTile, group_.steps - tile); ++i) {
+      codes[i] = __builtin_convertvector(states[i], Mask<V>);
+    }
+    group_.kept(tile, [&](Index lane, Index step, Index site, Index sites) {
+      job_.path[group_.pieces[lane].row].visit([&](auto* path) {
+        using Code = std::decay_t<decltype(*path)>;
+        for (Index i = 0; i < sites; ++i) path[site + i] = static_cast<Code>(codes[step + i][lane]);
+      });
+    });
+    group_.computed(tile, [&](Index lane, Index site, Index sites) {
+      const auto record = [&](double* seam, Index step) {
+        if (step < 0 || step >= sites) return;
+        seam[width()] = states[step][lane];
+        if constexpr (Fixed == 2) seam[width() + 1] = hints[step][lane];
+      };
+      record(seams.entry(first + lane), group_.pieces[lane].first - site);
+      record(seams.exit(first + lane), group_.pieces[lane].stop - site);
+    });
+  }
+
+  const Decoding<T>& job_;
+  Group<T, V, Fixed> group_;
+  V* forward_;
+};
+
+// Decodes `rows`, and returns those whose pieces disagree. Scores must agree to the last bit.
+template <class Decoder, class T>
+std::vector<Index> decode(Call& call, const Decoding<T>& job, const std::vector<Index>& rows,
+                          Index margin, Index lanes) {
+  const std::vector<Piece> pieces = cut(job.chain, rows, margin, lanes);
+  const Index width = job.chain.states + 3;
+  Seams seams(static_cast<Index>(pieces.size()), width);
+  std::vector<char> valid(pieces.size());
+  in_groups<typename Decoder::Memory>(
+      call, pieces, lanes, job.chain.states, [&](auto& memory, Index first, Index count) {
+        Decoder(job, &pieces[first], count, memory).run(seams, first, valid);
+      });
+  std::vector<Index> again;
+  for_each_row(pieces, [&](Index row, Index begin, Index end) {
+    bool agree = true;
+    for (Index piece = begin; piece < end; ++piece) {
+      call.ok(row) &= valid[piece] != 0;
+      const double* entry = seams.entry(piece);
+      agree &= piece == begin || std::equal(entry, entry + width, seams.exit(piece - 1));
+    }
+    if (call.ok(row) && !agree) again.push_back(row);
+  });
+  return again;
+}
+
+template <class T>
+void viterbi(Call& call, bool whole) {
+  const Chain<T> chain(call);
+  const CodeArray prefer(call.argument({chain.sites})), path(call.result({chain.sites}));
+  const Decoding<T> job{chain, prefer, path.needed(), whole};
+  chain.require_binary_if(whole);
+  std::vector<Index> rows = good_rows(call, chain);
+  const bool in_bytes = whole && path.is(ffi::S8) && (!prefer || prefer.is(ffi::S8)) &&
+                        std::all_of(rows.begin(), rows.end(),
+                                    [&](Index row) { return fits_a_byte(chain[row]); });
+  for (const Index margin : kMargins) {
+    if (rows.empty()) break;
+    if (margin == kWhole && chain.states == 2) {  // a lane to itself, to save memory
+      rows = decode<Viterbi<T, Vector<T, 1>, 2>>(call, job, rows, margin, 1);
+    } else if (margin == kWhole) {
+      rows = decode<Viterbi<T, Vector<T, 1>, 0>>(call, job, rows, margin, 1);
+    } else if (in_bytes) {
+      rows = decode<BinaryViterbi<T>>(call, job, rows, margin, kByteLanes);
+    } else {
+      with_states(chain.states, [&](auto fixed) {
+        rows = decode<Viterbi<T, Vector<T>, fixed>>(call, job, rows, margin, kLanes<T>);
+      });
+    }
+  }
+  for (Index row = 0; row < call.rows(); ++row) {
+    path[row].clear(call.ok(row) ? chain.length(row) : 0, chain.sites);
+  }
+}
+
+}  // namespace bshmm
