@@ -1,10 +1,11 @@
+from . import emissions as emissions
 from . import files as files
 from . import ising as ising
 from . import plots as plots
 from . import sweeps as sweeps
 from ._arrays import MISSING as MISSING
-from ._arrays import from_spins as from_spins
-from ._arrays import to_spins as to_spins
+from ._spins import from_spins as from_spins
+from ._spins import to_spins as to_spins
 from .active.excerpts import Excerpt as Excerpt
 from .active.excerpts import best_excerpt as best_excerpt
 from .active.excerpts import search_excerpt as search_excerpt
@@ -27,6 +28,7 @@ from .inference.k_best import RankedPaths as RankedPaths
 from .inference.k_best import k_best as k_best
 from .inference.likelihood import log_joint as log_joint
 from .inference.likelihood import log_likelihood as log_likelihood
+from .inference.residuals import residuals as residuals
 from .inference.sampling import sample as sample
 from .inference.sampling import sample_posterior as sample_posterior
 from .inference.scores import error_rate as error_rate
@@ -58,6 +60,7 @@ from .models.binary import BinarySymmetricHMM as BinarySymmetricHMM
 from .models.committee import Committee as Committee
 from .models.examples import light_switch as light_switch
 from .models.general import CategoricalHMM as CategoricalHMM
+from .models.general import EmissionHMM as EmissionHMM
 from .models.general import GaussianHMM as GaussianHMM
 from .models.general import LogLikelihoodHMM as LogLikelihoodHMM
 from .sweeps.runner import sweep as sweep

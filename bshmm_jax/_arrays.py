@@ -1,5 +1,12 @@
-"""The mark for an absent value, and the way from users' arrays to the kernels' arrays."""
+"""The mark for an absent value, and the way from users' arguments to the kernels' arrays.
 
+Shapes are always checked, and values whenever they are concrete.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -10,7 +17,26 @@ from jaxtyping import Array, Bool, Int, Int8, PyTree, Shaped
 MISSING = -128
 """Marks an absent symbol or label, and the part of a path past its sequence's length."""
 
+AnyArray = Array | np.ndarray
+
 _INVALID = -1
+_SUM_TOLERANCE = 1e-4
+
+
+class BadValueError(ValueError):
+    """One entry of an argument cannot be used.
+
+    Attributes:
+        argument, index: where it is.
+        rule: what it breaks, and the remedy.
+    """
+
+    def __init__(self, argument: str, index: tuple[int, ...], value: Any, rule: str) -> None:
+        super().__init__(argument, index, value, rule)
+        self.argument, self.index, self.value, self.rule = argument, index, value, rule
+
+    def __str__(self) -> str:
+        return f"{subscript(self.argument, self.index)} is {self.value}: {self.rule}"
 
 
 def is_traced(tree: Any) -> bool:
@@ -33,13 +59,18 @@ def index_dtype(count: int) -> np.dtype:
     return np.dtype(np.int8 if count <= 127 else np.int32)
 
 
-def as_array(values: Any, name: str) -> Array | np.ndarray:
+def namespace(*arrays: Any) -> ModuleType:
+    """NumPy for data on the host, where a new shape costs no compilation."""
+    return jnp if any(isinstance(x, jax.Array) for x in arrays) else np
+
+
+def as_array(values: Any, name: str) -> AnyArray:
     """Numbers from a list, NumPy, pandas or JAX, in their own precision. A gap becomes NaN."""
     if isinstance(values, jax.Array):
         return values
     try:
         array = np.asarray(values)
-        if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
             array = np.where(values.mask, np.nan, array)
         if array.dtype == object:
             if hasattr(values, "to_numpy"):
@@ -49,41 +80,137 @@ def as_array(values: Any, name: str) -> Array | np.ndarray:
         return jnp.asarray(values)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{name} must be a rectangular array of numbers; code words as 0, 1, ..., mark gaps "
-            "with None or NaN, and pad sequences of different lengths and pass lengths="
+            f"{name} must be a rectangular array of numbers; code words as 0, 1, ..., and mark "
+            "gaps with None or NaN"
         ) from error
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}; code words as 0, 1, ...")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def as_sequences(values: Any, name: str, lengths: Any = None) -> tuple[AnyArray, Any]:
+    """`as_array` and `lengths`. A list of sequences of unequal length is padded, and sets them."""
+
+    def is_sequence(x: Any) -> bool:
+        return isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0
+
+    listed = isinstance(values, list | tuple) and values and all(map(is_sequence, values))
+    if not listed or len(set(sizes := [len(x) for x in values])) == 1:
+        return as_array(values, name), lengths
+    if lengths is not None and not is_traced(lengths) and np.asarray(lengths).tolist() != sizes:
+        raise ValueError(f"the sequences of {name} have lengths {sizes}, not {list(lengths)}")
+    rows = [as_array(x, f"{name}[{i}]") for i, x in enumerate(values)]
+    if len({row.shape[1:] for row in rows}) > 1:
+        raise ValueError(f"the sequences of {name} must all have the same channels")
+    xp = jnp if is_traced(rows) else np
+    widths = ([(0, max(sizes) - len(row))] + [(0, 0)] * (row.ndim - 1) for row in rows)
+    return xp.stack(list(map(xp.pad, rows, widths))), np.array(sizes)
+
+
+def per_site(values: Any, name: str, shape: tuple[int, ...], lengths: Any = None) -> Any:
+    """An optional argument that has one value for each site."""
+    if values is None:
+        return None
+    array, own = as_sequences(values, name, lengths)
+    if array.shape != shape or (own is not None and lengths is None):
+        found = f"shape {array.shape}" if own is lengths else f"sequences of lengths {own.tolist()}"
+        raise ValueError(f"{name} has {found}, but obs has sites of shape {shape}")
     return array
 
 
-def narrow(codes: Array | np.ndarray) -> Array | np.ndarray:
-    """Whole-number codes in 32 bits, without letting the cast turn a bad one into a good one."""
-    if isinstance(codes, jax.Array) or codes.dtype.itemsize < 8:
-        return codes
-    if codes.dtype.kind == "f":
-        codes = np.where(np.isnan(codes), MISSING, np.where(codes == np.rint(codes), codes, -1))
-    lowest = 0 if codes.dtype.kind == "u" else MISSING - 1
-    return np.clip(codes, lowest, 2**31 - 1).astype(np.int32)
+def checked_lengths(lengths: Any, shape: tuple[int, ...]) -> Any:
+    """One length for each sequence of a batch whose sites have `shape`."""
+    if lengths is None:
+        return None
+    lengths = as_array(lengths, "lengths")
+    if lengths.shape != shape[:-1]:
+        raise ValueError(
+            f"lengths has shape {lengths.shape}, but the batch has shape {shape[:-1]}; "
+            "give a list of the sequences, or rows that are padded to one length"
+        )
+    rule = f"a length is a whole number from 1 to {shape[-1]}, and no sequence may be empty"
+    values = parameter(lengths, "lengths")
+    require(values, "lengths", lambda n: (n >= 1) & (n <= shape[-1]) & (n == np.rint(n)), rule)
+    return values.astype(np.int32)
 
 
-def encode(codes: Shaped[Array, "*shape"], count: int) -> Int[Array, "*shape"]:
+def real_sites(lengths: Any, shape: tuple[int, ...]) -> Bool[AnyArray, "*batch N"]:
+    """Which sites are no padding."""
+    if lengths is None:
+        return np.broadcast_to(True, shape)
+    position = namespace(lengths).arange(shape[-1], dtype=np.int32)
+    return position.reshape(*[1] * lengths.ndim, -1) < lengths[..., None]
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    """`value` as a Python integer, if it is a concrete one and large enough."""
+    is_array = isinstance(value, AnyArray) and not is_traced(value)
+    number = value.item() if is_array and value.ndim == 0 else value
+    if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < least:
+        raise ValueError(
+            f"{name} is {number!r}; it must be a whole number, {least} or more, fixed under jit"
+        )
+    return int(number)
+
+
+def parameter(value: Any, name: str) -> AnyArray:
+    """A traced parameter as it is, and a concrete one in float64 for checking."""
+    array = as_array(value, name)
+    return array if is_traced(array) else np.asarray(array, dtype=np.float64)
+
+
+def require(value: AnyArray, name: str, holds: Callable[[np.ndarray], Any], rule: str) -> None:
+    """Names the first entry of a concrete value for which `holds` is false."""
+    if isinstance(value, np.ndarray) and not np.all(good := holds(value)):
+        index = first_index(~good)
+        raise ValueError(f"{subscript(name, index)} is {value[index]:.10g}; {rule}")
+
+
+def one_number(value: Any, name: str, holds: Callable[[np.ndarray], Any], rule: str) -> AnyArray:
+    number = parameter(value, name)
+    require(number, name, holds, rule)
+    if number.ndim:
+        raise ValueError(f"{name} has shape {number.shape}, not one number")
+    return number
+
+
+def check_distributions(value: AnyArray, name: str) -> None:
+    """Probabilities that sum to 1 along the last axis."""
+    rule = "a probability lies between 0 and 1"
+    require(value, name, lambda p: p >= 0, rule)
+    require(value, name, lambda p: p <= 1 + _SUM_TOLERANCE, rule)
+    if isinstance(value, np.ndarray) and (wrong := abs(value.sum(-1) - 1) > _SUM_TOLERANCE).any():
+        index, remedy = first_index(wrong), "divide it by its sum"
+        if value.ndim > 1 and np.allclose(value.sum(-2), 1, atol=_SUM_TOLERANCE):
+            remedy = "its columns do, so transpose it: each row belongs to one state"
+        raise ValueError(
+            f"{subscript(name, index)} sums to {value[index].sum():g}, not 1; {remedy}"
+        )
+
+
+def encode(codes: Shaped[AnyArray, "*shape"], count: int) -> Int[AnyArray, "*shape"]:
     """Codes in their compact type, with NaN as MISSING. What is out of range stays so."""
     dtype = index_dtype(count)
-    if codes.dtype in (np.int8, np.bool_):
+    if codes.dtype in (dtype, np.int8, np.bool_):
+        return codes if codes.dtype == dtype else codes.astype(dtype)
+    return (_encode_on_device if isinstance(codes, jax.Array) else _encode)(codes, count)
+
+
+def _encode(codes: Any, count: int) -> Any:
+    xp, dtype = namespace(codes), index_dtype(count)
+    if xp is np and codes.dtype.kind in "iu" and 0 <= codes.min(initial=0) <= codes.max(initial=0) < count:
         return codes.astype(dtype)
-    if jnp.issubdtype(codes.dtype, jnp.floating):
-        wide = codes.astype(jnp.promote_types(codes.dtype, jnp.float32))
-        absent = jnp.isnan(wide) | (wide == MISSING)
-        known = (wide >= 0) & (wide < count) & (wide == jnp.round(wide))
-    else:
-        wide = codes.astype(jnp.int32) if codes.dtype.itemsize < 4 else codes
-        absent = wide.astype(jnp.float32) == MISSING
-        known = (wide >= 0) & (wide < count)
-    return jnp.where(known, wide.astype(dtype), jnp.where(absent, MISSING, _INVALID).astype(dtype))
+    if codes.dtype.itemsize < 4:  # too narrow to compare with a count
+        codes = codes.astype(np.float32)
+    absent = (codes != codes) | (codes.astype(np.float32) == MISSING)
+    known = (codes >= 0) & (codes < count) & (codes == xp.round(codes))
+    return xp.where(known, xp.where(known, codes, 0).astype(dtype), xp.where(absent, MISSING, _INVALID).astype(dtype))
 
 
-def is_code(codes: Int[Array, "*shape"], count: int) -> Bool[Array, "*shape"]:
+_encode_on_device = partial(jax.jit, static_argnums=1)(_encode)
+
+
+def is_code(codes: Int[AnyArray, "*shape"], count: int) -> Bool[AnyArray, "*shape"]:
     """Which encoded values are in 0..count-1 or MISSING."""
     return ((codes >= 0) & (codes < count)) | (codes == MISSING)
 
@@ -106,48 +233,16 @@ def code_rule(value: float, count: int, kind: str) -> str:
     return f"{rule}, and bs.MISSING or NaN marks a gap"
 
 
-def from_spins(spins: Any) -> Int8[Array, "*shape"]:
-    """Spins as symbols: -1 becomes 0, +1 becomes 1, and 0, NaN or MISSING a gap.
-
-    >>> import bshmm_jax as bs
-    >>> bs.from_spins([-1, 1, 0]).tolist()
-    [0, 1, -128]
-    """
-    given = as_array(spins, "spins")
-    value = given * 1.0  # unsigned and narrow types cannot be compared with -1 and MISSING
-    absent = (value != value) | (value == 0) | (value == MISSING)
-    bad = ~(absent | (abs(value) == 1))
-    if not is_traced(bad) and bad.any():
-        index = first_index(bad)
-        raise ValueError(f"{subscript('spins', index)} is {given[index]}; a spin is -1 or +1")
-    return jnp.where(absent, MISSING, jnp.where(bad, _INVALID, value == 1)).astype(jnp.int8)
-
-
-def to_spins(symbols: Any) -> Int8[Array, "*shape"]:
-    """Symbols as spins: 0 becomes -1, 1 becomes +1, and a gap 0. The inverse of `from_spins`.
-
-    >>> import bshmm_jax as bs
-    >>> bs.to_spins([0, 1, bs.MISSING]).tolist()
-    [-1, 1, 0]
-    """
-    return spins_of(as_codes(symbols, "symbols", 2, "symbol"))
-
-
-def spins_of(codes: Int8[Array, "*shape"]) -> Int8[Array, "*shape"]:
-    """`to_spins` for codes that are already encoded."""
-    return (codes == 1).astype(jnp.int8) - (codes == 0).astype(jnp.int8)
-
-
 def as_codes(
     values: Any, name: str, count: int, kind: str, inside: Bool[Array, "*shape"] | None = None
 ) -> Int[Array, "*shape"]:
     """Encoded symbols or states, MISSING where not `inside`; concrete ones are checked."""
     given = as_array(values, name)
-    codes = encode(jnp.asarray(narrow(given)), count)
+    codes = jnp.asarray(encode(given, count))
     codes = codes if inside is None else jnp.where(inside, codes, MISSING)
     good = is_code(codes, count)
     if not is_traced(good) and not good.all():
         index = first_index(~good)
         value = given[index].item()
-        raise ValueError(f"{subscript(name, index)} is {value}: {code_rule(value, count, kind)}")
+        raise BadValueError(name, index, value, code_rule(value, count, kind))
     return codes

@@ -16,12 +16,12 @@ from bshmm_jax.chain.batching import over_batch
 from bshmm_jax.chain.schedule import Layout, Plan, Recursion, Schedule
 from bshmm_jax.chain.trellis import Trellis
 from bshmm_jax.inference.chains import on_posterior
-from bshmm_jax.inference.counts import whole_number
+from bshmm_jax._arrays import whole_number
 from bshmm_jax.inference.data import Data, checked_lengths, real_sites
 from bshmm_jax.inference.jobs import Outcome, job
 from bshmm_jax.inference.smoothing import entropy
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax._arrays import parameter, require
 from bshmm_jax.models.committee import Committee
 
 Terms = tuple[Float[Array, "batch N"], Float[Array, "batch N"]]

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from bshmm_jax.active.information import divergence, mutual_information
-from bshmm_jax.chain.schedule import Schedule
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.inference.data import Data, encoded, given, narrowed, outline, real_sites
 from bshmm_jax.inference.smoothing import posterior_job
 from bshmm_jax.models.base import Model

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from bshmm_jax.chain.schedule import Schedule
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.inference.best_paths import float_tolerance
 from bshmm_jax.inference.smoothing import entropy, posterior_job
 from bshmm_jax.models.committee import Committee

@@ -30,7 +30,7 @@ from bshmm_jax.active.questions import (
 )
 from bshmm_jax.active.relearning import is_nameless, naming_sites, relearned
 from bshmm_jax.active.selection import _cost, _exclude, select
-from bshmm_jax.inference.counts import whole_number
+from bshmm_jax._arrays import whole_number
 from bshmm_jax.inference.data import outline, real_sites, sites_shape
 from bshmm_jax.inference.decoding import viterbi
 from bshmm_jax.inference.smoothing import smooth

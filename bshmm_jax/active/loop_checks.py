@@ -10,12 +10,12 @@ from jaxtyping import Array, Bool, Float
 
 from bshmm_jax.active.relearning import Learning
 from bshmm_jax.active.strategies import STRATEGIES
-from bshmm_jax.inference.counts import whole_number
+from bshmm_jax._arrays import whole_number
 from bshmm_jax.inference.data import Data, encoded, outline, valid
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.problem import Names, Problem, flat, free_fields
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax._arrays import parameter, require
 from bshmm_jax.models.committee import Committee
 
 

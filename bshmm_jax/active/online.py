@@ -15,7 +15,7 @@ from bshmm_jax.active.gains import decoded, label_worth
 from bshmm_jax.active.information import several, votes
 from bshmm_jax.chain.schedule import Plan, Schedule
 from bshmm_jax.chain.semirings import Log
-from bshmm_jax.inference.counts import whole_number
+from bshmm_jax._arrays import whole_number
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.streaming import lagged_marginals
 from bshmm_jax.inference.streaming_viterbi import StreamingViterbi
@@ -30,7 +30,7 @@ from bshmm_jax.inference.windows import (
     require_possible,
 )
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax._arrays import parameter, require
 from bshmm_jax.models.committee import Committee
 from bshmm_jax.models.general import LogLikelihoodHMM
 

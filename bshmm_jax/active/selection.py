@@ -26,7 +26,7 @@ from bshmm_jax.chain.schedule import Plan, Schedule
 from bshmm_jax.inference.data import given, outline, per_site, real_sites, sites_shape
 from bshmm_jax.inference.likelihood import log_likelihood
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax._arrays import parameter, require
 from bshmm_jax.models.committee import Committee
 
 

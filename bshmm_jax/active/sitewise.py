@@ -15,7 +15,7 @@ from bshmm_jax.inference.chains import on_posterior
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.jobs import Outcome, job, single
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax._arrays import parameter, require
 
 
 class _Spin(NamedTuple):

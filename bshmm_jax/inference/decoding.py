@@ -1,55 +1,19 @@
 """The most probable paths: one of them, how many there are, and how sure each site is."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import MISSING
-from bshmm_jax.chain import philox
-from bshmm_jax.chain.schedule import Layout, Plan, Schedule
-from bshmm_jax.inference import best_paths, integer_viterbi
-from bshmm_jax.inference.best_paths import BestPaths, has_regime
-from bshmm_jax.inference.chains import layout_of, max_trellis
-from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.jobs import Outcome, job, single
+from bshmm_jax import kernels
+from bshmm_jax._arrays import one_number
+from bshmm_jax.inference.problem import Outcome, Problem
+from bshmm_jax.kernels import Schedule, random
+from bshmm_jax.kernels.states import fold, lowest, numbers
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.binary import BinarySymmetricHMM
-from bshmm_jax.models.checks import parameter, require
-
-
-def decode_any(model: Model, data: Data, plan: Plan) -> Outcome:
-    """Viterbi for any model, in floating point."""
-    layout = layout_of(model, data, plan)
-    best = BestPaths.of(model, data, layout)
-    if data.seeds is not None:
-        path = best.drawn(layout.pack(philox.bits(data.seeds, layout.length)))
-    else:
-        path = best_paths.preferred_path(model, data, best)
-    return layout.unpack(path, MISSING), best.trellis.possible
-
-
-def _decode_bytes(model: BinarySymmetricHMM, data: Data, plan: Plan) -> Outcome:
-    batch, length = data.obs.shape
-    layout = Layout.choose(plan, batch, length, 1, data.lengths)
-    path = integer_viterbi.decode(model, data, layout)
-    return path, jnp.ones_like(path, bool, shape=layout.batch)
-
-
-def _width(model: Model) -> int:
-    return 1 if isinstance(model, BinarySymmetricHMM) else model.num_states
-
-
-@job(width=_width, path_name="prefer")
-def viterbi_job(model: Model, data: Data, plan: Plan) -> Outcome:
-    in_floats = partial(decode_any, model, data, plan)
-    if not (isinstance(model, BinarySymmetricHMM) and has_regime(model)):
-        return in_floats()
-    in_bytes = partial(_decode_bytes, model, data, plan)
-    return lax.cond(integer_viterbi.fits_a_byte(model), in_bytes, in_floats)
+from bshmm_jax.models.committee import single
 
 
 def viterbi(
@@ -82,15 +46,10 @@ def viterbi(
     """
     if key is not None and prefer is not None:
         raise ValueError("key and prefer are two rules for ties; pass one of them")
-    return viterbi_job(
-        single(model, "viterbi"), obs, labels, lengths, schedule, path=prefer, key=key
-    )
-
-
-@job()
-def _log_map_count(model: Model, data: Data, plan: Plan) -> Outcome:
-    best = BestPaths.of(model, data, layout_of(model, data, plan))
-    return best.log_count(), best.trellis.possible
+    problem = Problem.of(single(model, "viterbi"), obs, labels, lengths, schedule, prefer=prefer)
+    if key is None:
+        return problem.on_best_paths(kernels.viterbi, problem.path)
+    return problem.on_best_paths(kernels.draw_best_path, random.seeds(key, problem.shape[:-1]))
 
 
 def log_map_count(
@@ -108,16 +67,23 @@ def log_map_count(
     >>> round(float(jnp.exp(bs.log_map_count(model, [0, 0, 1, 0, 1, 0, 1, 1]))))
     3
     """
-    return _log_map_count(single(model, "log_map_count"), obs, labels, lengths, schedule)
+    problem = Problem.of(single(model, "log_map_count"), obs, labels, lengths, schedule)
+    return problem.on_best_paths(kernels.log_best_paths)
 
 
-@job(differentiable=True)
-def _losses(model: Model, data: Data, plan: Plan, by_state: bool) -> Outcome:
-    layout = layout_of(model, data, plan)
-    trellis = max_trellis(model, data, layout)
-    losses = best_paths.losses(trellis, best_paths.float_tolerance(model.dtype))
-    packed = losses if by_state else best_paths.runner_up(losses)
-    return layout.unpack(packed, jnp.inf), trellis.possible
+def _losses(problem: Problem) -> Float[Array, "*batch N K"]:
+    """In nats, which the scores that decoding uses need not be."""
+
+    def of(model: Model) -> Outcome:
+        return kernels.losses(model.weigh_chain(*problem.data).in_logarithms(), problem.schedule)
+
+    return problem.run(of)
+
+
+@jax.jit
+def _runner_up(losses: Float[Array, "*sites K"]) -> Float[Array, "*sites"]:
+    is_best = (numbers(losses) == lowest(losses == 0)[..., None]) & ~jnp.isnan(losses)
+    return fold(jnp.minimum, jnp.where(is_best, jnp.inf, losses))
 
 
 def map_margin(
@@ -138,7 +104,7 @@ def map_margin(
     >>> (margin == 0).tolist()
     [False, False, True, True, False, False]
     """
-    return _losses(single(model, "map_margin"), obs, labels, lengths, schedule, by_state=False)
+    return _runner_up(_losses(Problem.of(single(model, "map_margin"), obs, labels, lengths, schedule)))
 
 
 class Frustration(NamedTuple):
@@ -173,11 +139,8 @@ def frustration(
     >>> bs.frustration(model, [0, 0, 1, 0, 1, 1, 1, 0, 1, 1], within=2.5).domains.tolist()
     [-1, -1, 0, 0, -1, -1, -1, 1, -1, -1]
     """
-    limit = parameter(within, "within")
-    require(limit, "within", lambda x: x >= 0, "it is a loss of log-probability, 0 or more")
-    if limit.ndim:
-        raise ValueError(f"within has shape {limit.shape}, not one number")
-    losses = _losses(single(model, "frustration"), obs, labels, lengths, schedule, by_state=True)
+    limit = one_number(within, "within", lambda x: x >= 0, "it is a loss of log-probability, 0 or more")
+    losses = _losses(Problem.of(single(model, "frustration"), obs, labels, lengths, schedule))
     states = (losses <= limit) & (losses < jnp.inf)
     sites = states.sum(-1) > 1
     starts = sites & ~jnp.roll(sites, 1, -1).at[..., 0].set(False)

@@ -5,97 +5,62 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
 
-from bshmm_jax._arrays import code_rule, first_index, is_code, subscript
-from bshmm_jax.chain.schedule import Plan
-from bshmm_jax.chain.semirings import Max
-from bshmm_jax.chain.trellis import Trellis
-from bshmm_jax.inference.chains import chain_of, layout_of
-from bshmm_jax.inference.data import Data, encoded, narrowed, outline, sites_shape
+from bshmm_jax import kernels
+from bshmm_jax._arrays import MISSING, BadValueError, code_rule, first_index, is_code
+from bshmm_jax.inference.data import Data
+from bshmm_jax.kernels.chain import Normal
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee
-from bshmm_jax.models.general import GaussianHMM
 
 
-def explain(
-    models: tuple[Any, ...], data: Data, ok: Bool[np.ndarray, "..."], path_name: str
-) -> str | None:
-    """What is wrong with the first sequence that failed, if its values or its probability tell."""
-    index = first_index(~ok)
-    if isinstance(models[0], Committee):
-        models, index = (models[0][index[0]],), index[1:]
-    typed = jax.tree.map(lambda x: np.asarray(x[index])[None], data)
-    sequence = encoded(models[0], jax.tree.map(jnp.asarray, narrowed(models[0], typed)))
-    return _bad_value(models[0], typed, sequence, index, path_name) or next(
-        filter(None, (_impossibility(model, sequence, index) for model in models)), None
-    )
-
-
-def bad_value(model: Any, data: Data, path_name: str = "path") -> str | None:
-    """What is wrong with the first bad value of a whole concrete batch, if it has one."""
-    model = outline(model)
-    batch = sites_shape(model, data.obs)[:-1]
-    typed = jax.tree.map(lambda x: np.asarray(x)[None], data)
-    codes = encoded(model, jax.tree.map(jnp.asarray, narrowed(model, typed)))
-    return _bad_value(model, typed, codes, (), path_name) if 0 not in batch else None
-
-
-def _bad_value(
-    model: Model, typed: Data, codes: Data, index: tuple[int, ...], path_name: str
-) -> str | None:
-    arguments = [
-        ("obs", typed.obs, codes.obs, model.num_symbols, "symbol"),
-        ("labels", typed.labels, codes.labels, model.num_states, "state"),
-        (path_name, typed.path, codes.path, model.num_states, "state"),
-    ]
-    for name, values, coded, count, kind in arguments:
-        if values is None or coded is None:
+def check_values(model: Any, data: Data, path: Any, arguments: dict[str, Any]) -> None:
+    """Raises for the first bad value of encoded data, and quotes it from `arguments`."""
+    for (name, typed), codes in zip(arguments.items(), (data.obs, data.labels, path), strict=False):
+        count = model.num_symbols if name == "obs" else model.num_states
+        if codes is None:
             continue
-        bad = np.asarray(~(model.accepts(coded) if count is None else is_code(coded, count)))
-        if bad.any():
-            where = first_index(bad)
-            value = values[where].item()
-            rule = model.obs_rule if count is None else code_rule(value, count, kind)
-            return f"{subscript(name, index + where[1:])} is {value}: {rule}"
-    return None
+        good = model.emission_family().accepts(jnp.asarray(codes)) if count is None else is_code(codes, count)
+        if not np.all(good):
+            index = first_index(~np.asarray(good))
+            value = typed[index].item()
+            if count is None:
+                rule = model.emission_family().rule_at(index[-1:])
+            else:
+                rule = code_rule(value, count, "symbol" if name == "obs" else "state")
+            raise BadValueError(name, index, value, rule)
 
 
-@jax.jit
-def _first_impossible(model: Model, data: Data) -> Int[Array, ""]:
-    """The first site that no path reaches, or -1."""
-    model = jax.tree.map(lambda x: x[None], model)
-    layout = layout_of(model, data, Plan())
-    best = Trellis.of(chain_of(model, data), layout, Max).forward.sum(-2).log()
-    unreached = ~(layout.unpack(best)[0, :, 0] > -jnp.inf)
-    return jnp.where(unreached.any(), unreached.argmax(), -1)
-
-
-def _impossibility(model: Model, data: Data, index: tuple[int, ...]) -> str | None:
+def check_possible(model: Model, data: Data, index: tuple[int, ...]) -> None:
+    """Raises for the first site of a valid sequence that no path reaches."""
     if any(np.isnan(x).any() for x in jax.tree.leaves(model)):
-        return "the model has a parameter that is NaN"
-    site = int(_first_impossible(model, data))
-    if site < 0:
-        return None
+        raise ValueError("the model has a parameter that is NaN")
+    obs, labels, length = jax.tree.map(lambda x: np.asarray(x[index]), data)
+
+    def first_impossible(labels: Any) -> int:
+        forward, _ = kernels.lagged_marginals(model.weigh_chain(obs, labels, length), 0, "sequential")
+        unreached = ~(np.asarray(forward.terms) > -np.inf)
+        return int(unreached.argmax()) if unreached.any() else -1
+
+    if (site := first_impossible(labels)) < 0:
+        return
     where, given = (*index, site), "what comes before it"
-    if data.labels is not None:
-        if _first_impossible(model, data._replace(labels=None)) != site:
+    if labels is not None:
+        if first_impossible(None) != site:
             given = "the observations and labels before it"
-        if data.labels[0, site] >= 0:
-            earlier = jnp.where(jnp.arange(data.labels.shape[1])[None] < site, data.labels, -128)
-            if _first_impossible(model, data._replace(labels=earlier)) != site:
-                return (
-                    f"{subscript('labels', where)} is {data.labels[0, site]}, which contradicts "
-                    f"the model: that state is impossible at position {site}, given the "
-                    "observations and labels up to there; correct the label, or remove the zero "
-                    "from the model"
-                )
-    if isinstance(model, GaussianHMM):
-        return (
-            f"{subscript('obs', where)} is impossible: position {site} lies so far from the means "
-            "that its log-density overflows; if it is a fill value, make it NaN"
-        )
-    return (
-        f"{subscript('obs', where)} is impossible: the model gives position {site} probability "
-        f"zero, given {given}; mark it as a gap, or remove the zero from the model"
+        earlier = np.where(np.arange(len(labels)) < site, labels, MISSING).astype(labels.dtype)
+        if labels[site] >= 0 and first_impossible(earlier) != site:
+            raise BadValueError(
+                "labels",
+                where,
+                f"{labels[site]}, which contradicts the model",
+                f"that state is impossible at position {site}, given the observations and labels "
+                "up to there; correct the label, or remove the zero from the model",
+            )
+    rule = (
+        f"position {site} lies so far from the means that its log-density overflows; if it is a "
+        "fill value, make it NaN"
+        if isinstance(model.weigh_chain(obs).evidence, Normal)
+        else f"the model gives position {site} probability zero, given {given}; mark it as a gap, "
+        "or remove the zero from the model"
     )
+    raise BadValueError("obs", where, "impossible", rule)

@@ -1,52 +1,22 @@
 """The probability of the data, and its derivatives."""
 
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.states import pick
-from bshmm_jax.chain.trellis import Chain
-from bshmm_jax.inference.chains import chain_of, on_posterior
-from bshmm_jax.inference.data import Data, real_sites
-from bshmm_jax.inference.jobs import Outcome, job, single
+from bshmm_jax import kernels
+from bshmm_jax._arrays import is_code, real_sites
+from bshmm_jax.inference.problem import Outcome, Problem
+from bshmm_jax.kernels import Schedule
+from bshmm_jax.kernels.chain import Chain
+from bshmm_jax.kernels.evidence import dense
+from bshmm_jax.kernels.states import pick
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.committee import Committee, single
 
-
-@job(blank=0, differentiable=True)
-def _sensitivities(model: Model, data: Data, plan: Plan) -> Outcome:
-    return on_posterior(lambda t: t.sensitivities(chain_of(model, data)), model, data, plan)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(3,))
-def with_derivative(
-    value: Float[Array, " batch"], model: Model, data: Data, plan: Plan
-) -> Float[Array, " batch"]:
-    """The log-likelihood `value`, made differentiable in the model and the observations.
-
-    Its derivative in each weight of the chain comes from the forward and backward messages, so it
-    is finite at a probability of zero, and is summed without the drift of a scan's transpose.
-    """
-    return value
-
-
-@with_derivative.defjvp
-def _differentiate(plan: Plan, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    value, model, data = primals
-    _, change = jax.jvp(chain_of, primals[1:], tangents[1:])
-    sensitivities, _ = _sensitivities.on_batch(model, data, plan)
-    terms = [s * factor.mantissa for s, factor in zip(sensitivities, change, strict=True)]
-    tangent = sum(term.reshape(len(value), -1).sum(-1) for term in terms)
-    return with_derivative(value, model, data, plan), jnp.asarray(tangent)
-
-
-@job(blank=-jnp.inf, finish=with_derivative)
-def _log_likelihood(model: Model, data: Data, plan: Plan) -> Outcome:
-    return on_posterior(lambda trellis: trellis.log_total, model, data, plan)
+INCOMPLETE = "path has a gap; it needs a state at every site (for ragged batches, pass lengths=)"
 
 
 def log_mean(log_values: Float[Array, "members ..."]) -> Float[Array, "..."]:
@@ -73,32 +43,34 @@ def log_likelihood(
     >>> round(float(jax.grad(bs.log_likelihood)(model, [0, 0]).J), 4)
     0.1006
     """
-    value = _log_likelihood(model, obs, labels, lengths, schedule)
+    value = Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.log_likelihood)
     return log_mean(value) if isinstance(model, Committee) else value
 
 
-def path_terms(chain: Chain, data: Data) -> Float[Array, "batch N"]:
-    """What each site, with the bond into it, adds to the log-probability of `data.path`."""
-    assert data.path is not None
-    state = data.path[..., None]
-    row = pick(chain.transition.log, jnp.roll(state, 1, 1)[..., None], -2)[..., 0, :]
-    bond = pick(row, state, -1)[..., 0].at[:, 0].set(0)
-    terms = bond + pick(chain.evidence.log, state, -1)[..., 0]
-    return jnp.where(real_sites(data.lengths, data.path.shape), terms, 0)
-
-
-def is_complete(data: Data) -> Array:
+def is_complete(chain: Chain, path: Int[Array, "*batch N"]) -> Bool[Array, "*batch"]:
     """Whether each path has a state at every site."""
-    assert data.path is not None
-    return ((data.path >= 0) == real_sites(data.lengths, data.path.shape)).all(-1)
+    known = (path >= 0) & is_code(path, chain.num_states)
+    return (known == real_sites(chain.lengths, path.shape)).all(-1) & known[..., 0]
 
 
-INCOMPLETE = "path has a gap; it needs a state at every site (for ragged batches, pass lengths=)"
+@jax.jit
+def log_weight(chain: Chain, path: Int[Array, "*batch N"]) -> Outcome:
+    """The logarithm of each path's weight, and whether the path and its sequence are valid."""
 
+    def spread(x: Any, rank: int) -> Array:
+        return jnp.expand_dims(x, range(path.ndim + rank - x.ndim))
 
-@job(blank=-jnp.inf, differentiable=True, refusal=INCOMPLETE)
-def _log_joint(model: Model, data: Data, plan: Plan) -> Outcome:
-    return path_terms(chain_of(model, data), data).sum(-1), is_complete(data)
+    inside = real_sites(chain.lengths, path.shape)
+    evidence = jnp.asarray(dense(chain.evidence).log)
+    sites, ok = pick(evidence, path), is_complete(chain, path)
+    ok &= ((evidence < jnp.inf).all(-1) | ~inside).all(-1)
+    if chain.labels is not None:
+        sites = jnp.where((chain.labels < 0) | (chain.labels == path), sites, -jnp.inf)
+        ok &= is_code(chain.labels, chain.num_states).all(-1)
+    rows = pick(spread(chain.transition.log, 2).mT, path[..., :-1, None])
+    value = pick(spread(chain.initial.log, 0), path[..., 0]) + jnp.where(inside, sites, 0).sum(-1)
+    value += jnp.where(inside[..., 1:], pick(rows, path[..., 1:]), 0).sum(-1)
+    return jnp.where(ok, value, -jnp.inf), ok
 
 
 def log_joint(
@@ -117,4 +89,5 @@ def log_joint(
     >>> round(float(bs.log_joint(model, [0, 1], path=[0, 0])), 4)  # ln(0.5 * 0.8 * 0.9 * 0.2)
     -2.6311
     """
-    return _log_joint(single(model, "log_joint"), obs, labels, lengths, schedule, path=path)
+    problem = Problem.of(single(model, "log_joint"), obs, labels, lengths, schedule, path=path)
+    return problem.run(lambda model: log_weight(model.weigh_chain(*problem.data), problem.path), INCOMPLETE)

@@ -1,86 +1,50 @@
 """Random paths and observations, from the model and from its posterior."""
 
-import math
 import operator
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, Shaped, UInt32
+from jaxtyping import Array, Int, Int8, PRNGKeyArray, Shaped
 
-from bshmm_jax._arrays import MISSING, index_dtype
-from bshmm_jax.chain import philox
-from bshmm_jax.chain.batching import each, in_tiles, over_batch
-from bshmm_jax.chain.recursions import Parity, Pointers
-from bshmm_jax.chain.schedule import Layout, Plan, Schedule
-from bshmm_jax.chain.states import draw, pick
-from bshmm_jax.chain.trellis import Trellis, pack_transition
-from bshmm_jax.inference.best_paths import trace_back
-from bshmm_jax.inference.chains import on_posterior, one_of
-from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.jobs import Outcome, job, single
-from bshmm_jax.models.base import HMM, Model
-from bshmm_jax.models.binary import BinarySymmetricHMM, flips
+from bshmm_jax import kernels
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule, Seeds, random
+from bshmm_jax.models.base import Model
+from bshmm_jax.models.binary import BinarySymmetricHMM, flip_threshold
+from bshmm_jax.models.committee import single
 
 
-def _binary_states(
-    model: BinarySymmetricHMM, seeds: UInt32[Array, "B 2"], layout: Layout
-) -> Int[Array, "B N"]:
-    """Each state is the parity of the flips so far, the first of which is a fair one."""
+def _binary(
+    model: BinarySymmetricHMM, for_states: Seeds, for_obs: Seeds, length: int, schedule: Schedule
+) -> tuple[Int8[Array, "*batch N"], Int8[Array, "*batch N"]]:
+    """Each state is the parity of the flips so far, the first of which is a fair one.
 
-    def draw_flips(J: Array, seed: Array) -> Array:
-        if J.ndim:
-            return flips(philox.key(seed), jnp.pad(J, (1, 0)), layout.length)
-        return flips(philox.key(seed), J, layout.length, first_is_fair=True)
-
-    packed = layout.pack(each(draw_flips, model.J, seeds).astype(jnp.int8))
-    return layout.unpack(layout.scan(Parity(), jnp.zeros(layout.batch, jnp.int8), packed)[1])
-
-
-def _any_states(model: HMM, seeds: UInt32[Array, "B 2"], layout: Layout) -> Int[Array, "B N"]:
-    bits = philox.bits(seeds, layout.length)
-    states, transition = model.initial.shape[-1], model.transition
-    if transition.ndim == 3:
-        transition = transition[:, None]
-    else:
-        transition = jnp.pad(transition, ((0, 0), (1, 0), (0, 0), (0, 0)))
-
-    def choose(site: tuple[Array, Array], state: Int[Array, "n lanes"]) -> Int[Array, "n lanes"]:
-        transition, bits = site
-        rows = pick(transition[None], state[:, None, None], 1)[:, 0]
-        return draw(rows, bits[None, None], -2)[:, 0]
-
-    first = draw(model.initial, bits[:, :1], -1).T.astype(index_dtype(states))
-    sites = pack_transition(layout, transition), layout.pack(bits)
-    return layout.unpack(layout.scan(Pointers(states, choose), first, sites, span=layout.bonds)[1])[
-        ..., 0
-    ]
-
-
-def _states(model: Any, seeds: UInt32[Array, "B 2"], plan: Plan, length: int) -> Int[Array, "B N"]:
-    if isinstance(model, BinarySymmetricHMM):
-        return _binary_states(model, seeds, Layout.choose(plan, len(seeds), length, 1))
-    return _any_states(
-        model, seeds, Layout.choose(plan, len(seeds), length, one_of(model).num_states)
-    )
+    For a negative coupling the rare event is not to flip.
+    """
+    J = jnp.pad(model.J, (1, 0)) if model.J.ndim else jnp.full(length, model.J)
+    rare = kernels.draw_flips(for_states, flip_threshold(J.at[0].set(0)), length, schedule, walk=True)
+    states = rare ^ jnp.broadcast_to(jnp.cumsum(J < 0, dtype=jnp.int8) & 1, rare.shape)
+    rare = kernels.draw_flips(for_obs, flip_threshold(model.h).ravel(), length, schedule, walk=False)
+    return states, states ^ rare ^ jnp.broadcast_to(model.h < 0, rare.shape).astype(jnp.int8)
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
 def _sample(
-    key: PRNGKeyArray, model: Model, length: int, batch: tuple[int, ...], plan: Plan
+    key: PRNGKeyArray, model: Any, length: int, batch: tuple[int, ...], schedule: Schedule
 ) -> tuple[Array, Array]:
-    def kernel(model: Model, seeds: UInt32[Array, "B 2 2"], plan: Plan) -> tuple[Array, Array]:
-        states = _states(model, seeds[:, 0], plan, length)
-        emit = lambda model, seed, states: model.emit(philox.key(seed), states)  # noqa: E731
-        return states, each(emit, model, seeds[:, 1], states)
+    for_states, for_obs = jnp.unstack(random.seeds(key, (*batch, 2)), axis=-2)
+    if isinstance(model, BinarySymmetricHMM):
+        return _binary(model, for_states, for_obs, length, schedule)
 
-    def tiled(model: Model, seeds: Array, plan: Plan) -> tuple[Array, Array]:
-        return in_tiles(kernel, model, seeds, plan, length, 1)
+    def emit(seed: Array, states: Array) -> Array:
+        return random.with_key(lambda key: model.emit(key, states), seed)
 
-    seeds = philox.seeds(key, 2 * math.prod(batch)).reshape(-1, 2, 2)
-    drawn = over_batch(tiled, jax.tree.map(lambda x: x[None], model), seeds, plan)
-    return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), drawn)
+    for _ in batch:
+        emit = jax.vmap(emit)
+    states = kernels.draw_states(for_states, model.initial, model.transition, length, schedule)
+    return states, emit(for_obs, states)
 
 
 def _size(value: Any, name: str) -> int:
@@ -122,20 +86,8 @@ def sample(
             f"{model.fixed_length} sites"
         )
     sizes = batch if isinstance(batch, tuple | list) else (batch,)
-    return _sample(key, model, length, tuple(_size(n, "batch") for n in sizes), Plan.of(schedule))
-
-
-def draw_path(trellis: Trellis, seeds: UInt32[Array, "batch 2"]) -> Int[Array, "batch N"]:
-    layout = trellis.layout
-    bits = layout.pack(philox.bits(seeds, layout.length))
-    path = trace_back(trellis, lambda w, bits: draw(w.shares(-2), bits[None, None], -2), bits)
-    return layout.unpack(path, MISSING)
-
-
-@job()
-def sample_posterior_job(model: Model, data: Data, plan: Plan) -> Outcome:
-    assert data.seeds is not None
-    return on_posterior(partial(draw_path, seeds=data.seeds), model, data, plan)
+    batch = tuple(_size(n, "batch") for n in sizes)
+    return _sample(key, model, length, batch, kernels.resolve(schedule, (model, key)))
 
 
 def sample_posterior(
@@ -154,5 +106,5 @@ def sample_posterior(
     >>> bs.sample_posterior(jax.random.key(0), model, [0, 1, 0], labels=[1, None, None]).tolist()
     [1, 1, 1]
     """
-    model = single(model, "sample_posterior")
-    return sample_posterior_job(model, obs, labels, lengths, schedule, key=key)
+    problem = Problem.of(single(model, "sample_posterior"), obs, labels, lengths, schedule)
+    return problem.on_posterior(kernels.draw_path, random.seeds(key, problem.shape[:-1]))

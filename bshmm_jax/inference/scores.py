@@ -5,14 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from bshmm_jax._arrays import MISSING, as_array, as_codes
-from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.states import pick
-from bshmm_jax.chain.trellis import Trellis
-from bshmm_jax.inference.chains import on_posterior
-from bshmm_jax.inference.data import Data, checked_lengths, real_sites
-from bshmm_jax.inference.jobs import Outcome, job
+from bshmm_jax import kernels
+from bshmm_jax._arrays import MISSING, as_codes, as_sequences, checked_lengths, real_sites
 from bshmm_jax.inference.likelihood import INCOMPLETE, is_complete
+from bshmm_jax.inference.problem import Outcome, Problem
+from bshmm_jax.kernels import Schedule
+from bshmm_jax.kernels.states import pick
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
 
@@ -21,7 +19,7 @@ _ANY_STATE = 2**31 - 1
 
 def _states(values: Any, name: str, lengths: Any = None) -> Int[Array, "..."]:
     """States of a model that is not at hand, and MISSING past each length."""
-    array = as_array(values, name)
+    array, lengths = as_sequences(values, name, lengths)
     if array.ndim == 0 or array.size == 0:
         raise ValueError(f"{name} is empty (shape {array.shape}); it needs at least one site")
     ends = checked_lengths(lengths, array.shape)
@@ -75,19 +73,6 @@ def overlap(
     return 1 - 2 * error_rate(path, states, labels=labels, lengths=lengths)
 
 
-@job(differentiable=True, refusal=INCOMPLETE)
-def _expected_overlap(model: Model, data: Data, plan: Plan) -> Outcome:
-    def mean_overlap(trellis: Trellis) -> Float[Array, " batch"]:
-        assert data.path is not None
-        layout = trellis.layout
-        right = pick(trellis.marginals, layout.pack(data.path)[:, None], -2)[:, 0]
-        sites = layout.length if data.lengths is None else data.lengths
-        return 2 * layout.sum(right, layout.sites) / sites - 1
-
-    value, possible = on_posterior(mean_overlap, model, data, plan)
-    return value, possible & is_complete(data)
-
-
 def expected_overlap(
     model: Model | Committee,
     obs: Any,
@@ -103,8 +88,16 @@ def expected_overlap(
     >>> round(float(bs.expected_overlap(bs.BinarySymmetricHMM(0.1, 0.2), [1], path=[1])), 3)
     0.6
     """
-    value = _expected_overlap(model, obs, labels, lengths, schedule, path=path)
-    return value.mean(0) if isinstance(model, Committee) else value
+    problem = Problem.of(model, obs, labels, lengths, schedule, path=path)
+
+    def of(model: Model) -> Outcome:
+        chain = model.weigh_chain(*problem.data)
+        posterior, ok = kernels.smooth(chain, problem.schedule)
+        sites = chain.shape[-1] if chain.lengths is None else chain.lengths
+        ok &= is_complete(chain, problem.path)
+        return jnp.where(ok, 2 * pick(posterior.marginals, problem.path).sum(-1) / sites - 1, jnp.nan), ok
+
+    return problem.mean(problem.run(of, INCOMPLETE))
 
 
 def reveal(
@@ -118,7 +111,7 @@ def reveal(
     >>> bs.reveal([0, 1, 1], [False, True, False]).tolist()
     [-128, 1, -128]
     """
-    states, mask = _states(states, "states", lengths), as_array(mask, "mask")
+    states, mask = _states(states, "states", lengths), as_sequences(mask, "mask")[0]
     labels = None if labels is None else _states(labels, "labels", lengths)
     if mask.dtype != bool:
         raise ValueError(f"mask holds {mask.dtype}; it must be true or false at each site")

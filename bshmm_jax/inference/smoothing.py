@@ -1,48 +1,19 @@
 """The posterior over states: site by site, bond by bond, and its entropy."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, Float
 
-from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.trellis import Trellis
-from bshmm_jax.inference.chains import on_posterior
-from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.jobs import Job, Outcome, job, single
-from bshmm_jax.inference.likelihood import log_mean, with_derivative
+from bshmm_jax import kernels
+from bshmm_jax.inference.likelihood import log_mean
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule
+from bshmm_jax.kernels.chain import Posterior as Posterior
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee
-
-
-class Posterior(NamedTuple):
-    """The probability of each state at each site, and the log-probability of each sequence."""
-
-    marginals: Float[Array, "*batch N K"]
-    log_likelihood: Float[Array, "*batch"]
-
-
-def _posterior_kernel(model: Model, data: Data, plan: Plan, causal: bool) -> Outcome:
-    def posterior(trellis: Trellis) -> Posterior:
-        layout = trellis.layout
-        marginals = layout.unpack(trellis.forward.shares(-2)) if causal else trellis.smoothed()
-        return Posterior(marginals, trellis.log_total)
-
-    return on_posterior(posterior, model, data, plan)
-
-
-def _finish(posterior: Posterior, model: Model, data: Data, plan: Plan) -> Posterior:
-    value = with_derivative(posterior.log_likelihood, model, data, plan)
-    return posterior._replace(log_likelihood=value)
-
-
-posterior_job = Job(
-    _posterior_kernel,
-    blank=Posterior(jnp.nan, -jnp.inf),  # type: ignore[arg-type]
-    differentiable=True,
-    finish=_finish,
-)
+from bshmm_jax.models.committee import Committee, single
 
 
 def _averaged(model: Model | Committee, posterior: Posterior) -> Posterior:
@@ -63,17 +34,19 @@ def smooth(
 
     Args:
         model: a model, or a committee for the mean of its members' marginals.
-        obs: (..., N) or (..., N, D). Leading axes are a batch; MISSING or NaN is a gap.
+        obs: (..., N) or (..., N, D), where leading axes are a batch; or a list of sequences of
+            unequal length. NaN is a gap, and among symbols so is MISSING.
         labels: (..., N), the states that are known, and MISSING or NaN elsewhere.
         lengths: (...), for a ragged batch. What lies past a length is ignored.
-        schedule: "sequential", "blocked", or "auto" to choose by shape and device.
+        schedule: "native" for the C++ kernels, "sequential" or "blocked" for the scans, or "auto"
+            to choose by device.
 
     >>> import bshmm_jax as bs
     >>> posterior = bs.smooth(bs.BinarySymmetricHMM(q=0.1, eps=0.2), [0, 1, 0])
     >>> [round(p, 3) for p in posterior.marginals[:, 1].tolist()]
     [0.247, 0.331, 0.247]
     """
-    return _averaged(model, posterior_job(model, obs, labels, lengths, schedule, causal=False))
+    return _averaged(model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.smooth))
 
 
 def filter(
@@ -91,12 +64,7 @@ def filter(
     >>> [round(p, 3) for p in posterior.marginals[:, 1].tolist()]
     [0.2, 0.584, 0.247]
     """
-    return _averaged(model, posterior_job(model, obs, labels, lengths, schedule, causal=True))
-
-
-@job(differentiable=True)
-def _pair_marginals(model: Model, data: Data, plan: Plan) -> Outcome:
-    return on_posterior(lambda t: t.layout.unpack(t.pairs.marginals())[:, 1:], model, data, plan)
+    return _averaged(model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.filter))
 
 
 def pair_marginals(
@@ -114,27 +82,20 @@ def pair_marginals(
     >>> round(float(pairs[0, 0, 1]), 3)
     0.18
     """
-    pairs = _pair_marginals(model, obs, labels, lengths, schedule)
-    return pairs.mean(0) if isinstance(model, Committee) else pairs
+    problem = Problem.of(model, obs, labels, lengths, schedule)
+    return problem.mean(problem.on_posterior(kernels.pair_marginals))
 
 
 def entropy(p: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
     """The entropy along an axis, in nats, with a finite derivative at a probability of zero."""
-    return entr(jnp.where(p > 0, p, 1)).sum(axis)
+    return entr(jnp.where(p <= 0, 1, p)).sum(axis)
 
 
-@job(differentiable=True)
-def _path_entropy(model: Model, data: Data, plan: Plan) -> Outcome:
-    def given_previous(pairs: Any) -> Float[Array, " lanes"]:
-        onward = (pairs.transition * pairs.ahead[None]).shares(-2)
-        return (pairs.marginals().sum(-2) * entropy(onward, -2)).sum(-2)
-
-    def total(trellis: Trellis) -> Float[Array, " batch"]:
-        layout = trellis.layout
-        first = entropy(layout.first(trellis.marginals), 0)
-        return first + layout.accumulate(given_previous, trellis.pairs, layout.bonds)
-
-    return on_posterior(total, model, data, plan)
+@jax.jit
+def _chain_rule(marginals: Float[Array, "*batch N K"], pairs: Array) -> Float[Array, "*batch"]:
+    before = pairs.sum(-1)
+    onward = entropy(pairs / jnp.where(before > 1e-18, before, 1)[..., None], -1)
+    return entropy(marginals[..., 0, :], -1) + (before * onward).sum((-2, -1))
 
 
 def path_entropy(
@@ -151,4 +112,6 @@ def path_entropy(
     >>> round(float(bs.path_entropy(bs.BinarySymmetricHMM(0.5, 0.5), [0, 1])), 4)  # ln 4
     1.3863
     """
-    return _path_entropy(single(model, "path_entropy"), obs, labels, lengths, schedule)
+    problem = Problem.of(single(model, "path_entropy"), obs, labels, lengths, schedule)
+    marginals = problem.on_posterior(kernels.smooth).marginals
+    return _chain_rule(marginals, problem.on_posterior(kernels.pair_marginals))

@@ -1,67 +1,16 @@
 """Posteriors of a stream that arrives in chunks: a filter and a fixed-lag smoother."""
 
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from bshmm_jax.chain.recursions import Bond, Products
-from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.semirings import Log, Weights
-from bshmm_jax.inference.counts import whole_number
-from bshmm_jax.inference.windows import Forward, Stream, Stretch, fetch, require_possible
+from bshmm_jax import kernels
+from bshmm_jax._arrays import whole_number
+from bshmm_jax.inference.windows import Stream, require_possible
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
-
-
-def _ahead(weights: Weights, distance: int) -> Log:
-    """At each site, the weights so many sites on. The last site's go on for ever."""
-    x = weights.log()
-    distance = min(distance, x.shape[-1])
-    return Log(jnp.concatenate([x[..., distance:], jnp.repeat(x[..., -1:], distance, -1)], -1))
-
-
-def _look_ahead(stretch: Stretch, lag: int) -> Float[Array, "size K"]:
-    """The log-weight of the `lag` sites after each one, given its state, for one member.
-
-    Each site has a lane of its own. Doubling the reach of the maps halves the steps to take, and
-    costs as much as K of them.
-    """
-    transition, evidence, length = map(jnp.asarray, stretch)
-    size, states = evidence.shape
-    products, ones = Products(backward=True), Log(jnp.zeros((states, size), evidence.dtype))
-    scaled = Log(evidence.T) / Log(evidence.T).sum(-2)
-    identity = products.identity(ones)
-    into = products.extend(identity, Bond(Log(jnp.moveaxis(transition, 0, -1)), scaled))
-    is_bond = jnp.arange(1, size + 1)[None, None] < length
-    maps: Weights = Log(jnp.where(is_bond, _ahead(into, 1).log(), identity.log()))
-    message: Weights = ones
-    reach, steps = 1, lag
-    while steps > states:
-        if steps % 2:
-            message = products.apply(maps, _ahead(message, reach))
-        maps = products.compose(_ahead(maps, reach), maps)
-        reach, steps = 2 * reach, steps // 2
-    message = lax.fori_loop(0, steps, lambda _, m: products.apply(maps, _ahead(m, reach)), message)
-    return message.log().T
-
-
-@partial(jax.jit, static_argnums=(1, 2))
-def lagged_marginals(
-    stretch: Stretch, lag: int, plan: Plan
-) -> tuple[Forward, Float[Array, "members size K"]]:
-    """The forward pass, and each site's posterior given `lag` more sites, or all that there are."""
-    forward = Forward.of(stretch.trellis(Log, plan))
-    weights = forward.messages
-    if lag:
-        weights += jax.vmap(lambda *member: _look_ahead(Stretch(*member), lag), (0, 0, None))(
-            *stretch
-        )
-    return forward, Log(weights).shares(-1)
 
 
 class FixedLagSmoother(Stream):
@@ -103,8 +52,7 @@ class FixedLagSmoother(Stream):
         ready = [last[:0]]
         for rows in source.pieces(self._read(obs, labels), lag + 1):
             held, window = window.size, window.joined(rows)
-            results = lagged_marginals(source.stretch(window), lag, source.plan)
-            forward, marginals = fetch(results, window.size)
+            forward, marginals = source.run(kernels.lagged_marginals, window, lag)
             require_possible(forward.terms, window.start)
             total = total + forward.terms[:, held:].sum(1, dtype=np.float64)
             first, stop = max(0, held - lag), max(0, window.size - lag)
@@ -114,6 +62,7 @@ class FixedLagSmoother(Stream):
                 marginals[:, stop:].mean(0),
             )
         self._window, self._log_likelihoods, self._last = window, total, last
+        source.take_chunk()
         return np.concatenate(ready)
 
     def finish(self) -> Float[np.ndarray, "n K"]:

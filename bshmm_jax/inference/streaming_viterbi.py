@@ -1,66 +1,20 @@
 """Viterbi on a stream: a site is settled once the best paths into all states agree on it."""
 
 from array import array
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool, Int
 
-from bshmm_jax._arrays import index_dtype
-from bshmm_jax.chain.recursions import Pointers
-from bshmm_jax.chain.schedule import Layout, Plan, Schedule
-from bshmm_jax.chain.semirings import Max
-from bshmm_jax.chain.states import lowest, pick, state_numbers
-from bshmm_jax.inference.best_paths import float_tolerance, tied
-from bshmm_jax.inference.counts import whole_number
-from bshmm_jax.inference.jobs import single
-from bshmm_jax.inference.windows import (
-    Forward,
-    Rows,
-    Stream,
-    Stretch,
-    fetch,
-    pad,
-    padded_size,
-    require_possible,
-)
+from bshmm_jax import kernels
+from bshmm_jax._arrays import index_dtype, whole_number
+from bshmm_jax.inference.windows import Rows, Stream, pad, padded_size, require_possible
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
+from bshmm_jax.models.committee import single
 
 Tables = Int[np.ndarray, "n K"]
 States = Int[np.ndarray, " K"]
-
-
-@partial(jax.jit, static_argnums=1)
-def _back_pointers(stretch: Stretch, plan: Plan) -> tuple[Forward, Int[Array, "1 size K"]]:
-    """Ties go to the state that was ahead, so that tied paths merge as early as they can."""
-    trellis = stretch.trellis(Max, plan)
-    layout, forward = trellis.layout, trellis.forward.log()
-    tolerance = float_tolerance(forward.dtype)
-    behind = layout.previous(forward)[:, None]
-    allowed = tied(behind + trellis.bonds.transition.swap_states().log(), tolerance)
-    pointers = lowest(tied(jnp.where(allowed, behind, -jnp.inf), tolerance), -2)[:, :, 0]
-    # An impossible state's pointer is never followed; a constant one takes no room to store.
-    pointers = jnp.where(forward > -jnp.inf, pointers, state_numbers(forward, -2))
-    return Forward.of(trellis), layout.unpack(pointers.astype(index_dtype(forward.shape[1])))
-
-
-@partial(jax.jit, static_argnums=3)
-def _follow(
-    tables: Int[Array, "size K"], length: Int[Array, ""], ends: Int[Array, " K"], plan: Plan
-) -> tuple[Int[Array, " K"], Int[Array, "size K"]]:
-    layout = Layout.choose(plan, 1, len(tables), len(ends), length[None])
-    entries, paths = layout.scan(
-        Pointers(len(ends), partial(pick, axis=-2)),
-        ends[:, None],
-        layout.pack(tables[None]),
-        span=layout.sites,
-        reverse=True,
-        emit=lambda before, after, site: before,
-    )
-    return entries[:, 0], layout.unpack(paths)[0]
 
 
 def _agreed(paths: Int[np.ndarray, "... K"]) -> Bool[np.ndarray, "..."]:
@@ -143,7 +97,9 @@ class StreamingViterbi(Stream):
 
         After an error, nothing of the chunk has been taken.
         """
-        return self._decode(self._read(obs, labels))
+        path = self._decode(self._read(obs, labels))
+        self._source.take_chunk()
+        return path
 
     def finish(self) -> Int[np.ndarray, " n"]:
         """Ends the stream, and returns the rest of the path."""
@@ -156,8 +112,7 @@ class StreamingViterbi(Stream):
         source, window, tables = self._source, self._window, [self._no_tables]
         for rows in source.pieces(evidence, 1):
             held, window = window.size, window.joined(rows)
-            results = _back_pointers(source.stretch(window), source.plan)
-            forward, pointers = fetch(results, window.size)
+            forward, pointers = source.run(kernels.back_pointers, window)
             require_possible(forward.terms, window.start)
             tables.append(pointers[0, held:])
             window = window.since(window.size - 1, forward.messages)
@@ -180,7 +135,7 @@ class StreamingViterbi(Stream):
         for start in reversed(range(0, len(tables), source.largest)):
             piece = tables[start : start + source.largest]
             size = len(piece)
-            results = _follow(pad(piece, padded_size(size)), np.int32(size), ends, source.plan)
+            results = kernels.survivors(pad(piece, padded_size(size)), np.int32(size), ends, source.schedule)
             ends, paths[start : start + size] = (
                 np.asarray(results[0]),
                 np.asarray(results[1])[:size],

@@ -3,32 +3,31 @@
 The first row of a window holds the forward message of its site, and so stands for the whole past.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
-from bshmm_jax._arrays import as_array, is_traced
-from bshmm_jax.chain.batching import each
-from bshmm_jax.chain.factors import Factor
-from bshmm_jax.chain.schedule import Layout, Plan
-from bshmm_jax.chain.semirings import Weights
-from bshmm_jax.chain.trellis import Chain, Trellis
-from bshmm_jax.inference.chains import assemble, one_of
-from bshmm_jax.inference.data import Data, encoded, given, narrowed, outline, valid
-from bshmm_jax.inference.diagnosis import bad_value
+from bshmm_jax import kernels
+from bshmm_jax._arrays import BadValueError, as_array, is_code, is_traced
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels.chain import Chain, Weights
+from bshmm_jax.kernels.evidence import dense
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
-from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.committee import Committee, representative
 
 Rows = Float[np.ndarray, "members n K"]
 
 SMALLEST_SIZE = 64
 _LARGEST_SIZE = 16384
 _BOND_NUMBERS = 2**20
+# A user's density may read earlier sites without saying so. It is shown this many at least.
+_LOOK_BACK = 16
 
 
 def padded_size(sites: int) -> int:
@@ -69,38 +68,6 @@ class Window(NamedTuple):
         return type(self)(self.start + row, rows)
 
 
-class Stretch(NamedTuple):
-    """A window padded for a kernel: the logarithms of a `Chain`, and its true length."""
-
-    transition: Float[Array | np.ndarray, "members #size K K"]
-    evidence: Float[Array | np.ndarray, "members size K"]
-    length: Int[Array | np.integer, ""]
-
-    def trellis(self, semiring: type[Weights], plan: Plan) -> Trellis:
-        members, size, states = self.evidence.shape
-        layout = Layout.choose(plan, members, size, states, jnp.full(members, self.length))
-        chain = Chain(*(Factor.of_log(jnp.asarray(x)) for x in self[:2]))
-        return Trellis.of(chain, layout, semiring)
-
-
-class Forward(NamedTuple):
-    """Each site's normalised forward message, and what the site adds to the total; in logs."""
-
-    messages: Float[Any, "members n K"]
-    terms: Float[Any, "members n"]
-
-    @classmethod
-    def of(cls, trellis: Trellis) -> Self:
-        total, unpack = trellis.forward.sum(-2), trellis.layout.unpack
-        terms = total.log() + trellis.log_scale
-        return cls(unpack((trellis.forward / total).log()), unpack(terms)[..., 0])
-
-
-def fetch(results: Any, sites: int) -> Any:
-    """A kernel's results for each member and site, on the host and without their padding."""
-    return jax.tree.map(lambda x: np.asarray(x)[:, :sites], results)
-
-
 def require_possible(terms: Float[np.ndarray, "members n"], start: int) -> None:
     unreached = ~(terms > -np.inf).all(0)
     if unreached.any():
@@ -112,33 +79,40 @@ def require_possible(terms: Float[np.ndarray, "members n"], start: int) -> None:
 
 
 @jax.jit
-def _chain_factors(members: Model) -> tuple[Factor, Float[Array, "members *bonds K K"]]:
-    return each(lambda model: (model.initial_factor(), model.transition_factor().log), members)
+def _chain_weights(members: Model, obs: Array) -> tuple[Array, Array]:
+    def of(model: Model) -> tuple[Any, Any]:
+        chain = model.weigh_chain(obs)
+        return chain.initial.log, chain.transition.log
+
+    return jax.vmap(of)(members)
 
 
 @jax.jit
-def _weigh(members: Model, data: Data) -> tuple[Float[Array, "members n K"], Bool[Array, ""]]:
-    model = one_of(members)
-    data = encoded(model, data)
-    evidence = each(lambda model, obs: model.evidence_factor(obs), members, data.obs)
-    neutral = Factor.of_log(jnp.zeros((1, model.num_states), model.dtype))
-    unused = Factor.of_log(jnp.zeros((1, 1, 1), model.dtype))
-    return assemble(neutral, unused, evidence, data.labels).evidence.log, valid(model, data)[0]
+def _log_evidence(members: Model, obs: Array) -> Float[Array, "members n K"]:
+    return jnp.asarray(jax.vmap(lambda model: dense(model.weigh_chain(obs).evidence).log)(members))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _on_members(kernel: Callable, options: tuple, transition: Array, rows: Array, length: Array) -> Any:
+    def of(transition: Array, rows: Array) -> Any:
+        chain = Chain(Weights(jnp.zeros_like(rows[0])), Weights(transition), Weights(rows), None, length)
+        return kernel(chain, *options)
+
+    return jax.vmap(of)(transition, rows)
 
 
 def _constant(model: Model) -> Model:
     """A model that takes the same observations, in any number."""
     if isinstance(model, BinarySymmetricHMM):
-        return model.unchecked(J=np.zeros((), model.dtype), h=np.zeros((), model.dtype))
-    transition = np.eye(model.num_states, dtype=model.dtype)
-    return model.unchecked(**{**vars(model), "transition": transition})
+        return model.with_parameters(J=jnp.zeros(()), h=jnp.zeros(()))
+    return model.with_parameters(transition=jnp.eye(model.num_states))
 
 
 class Source:
     """A model, or a committee's members, turning chunks of a stream into rows of log-evidence."""
 
     def __init__(self, model: Model | Committee, schedule: str) -> None:
-        outline(model).check_unbatched()
+        representative(model).check_unbatched()
         if is_traced(model):
             raise TypeError(
                 "a stream keeps its state in Python, so it cannot run under jit or vmap"
@@ -147,16 +121,17 @@ class Source:
             raise ValueError("the model has a parameter that is NaN")
         if not isinstance(model, Committee):
             model = Committee([model])
-        self.plan, self._members = Plan.of(schedule), model.members
+        self.schedule = kernels.resolve(schedule, model)
         self._model, self._limit = _constant(model[0]), model[0].fixed_length
-        initial, transition = jax.device_get(_chain_factors(self._members))
-        self._initial = initial.log
-        # As in a `Chain`, a site holds the transition that leads into it.
-        self._transition = (
-            transition[:, None]
-            if self._limit is None
-            else np.pad(transition, ((0, 0), (1, 0), (0, 0), (0, 0)))
-        )
+        self._members = model.with_offset(-self._model.origin_of_readings()).members
+        self._look_back = 0
+        if self._model.num_symbols is None:
+            self._look_back = _LOOK_BACK + self._model.emission_family().memory  # type: ignore[attr-defined]
+        codes = self._model.dtype if self._model.num_symbols is None else np.int8
+        blank = np.zeros((self._limit or 1, *self._model.site_shape), codes)
+        # The latest observations, and the log-evidence that the last of them had.
+        self._past = self._pending = blank[:0], np.zeros(0)
+        self._initial, self._transition = jax.device_get(_chain_weights(self._members, blank))
         members, self.states = self._initial.shape
         self.empty = Window(0, np.zeros((members, 0, self.states), self._initial.dtype))
         fitting = _BOND_NUMBERS // (members * self.states**2)
@@ -168,6 +143,7 @@ class Source:
         if is_traced((obs, labels)):
             raise TypeError("push keeps its state in Python, so it cannot run under jit or vmap")
         if obs.shape[:1] == (0,) and (labels is None or not np.size(labels)):
+            self._pending = self._past
             return self.empty.rows
         if obs.ndim != 1 + len(self._model.site_shape):
             wanted = ", ".join(["sites", *map(str, self._model.site_shape)])
@@ -175,32 +151,51 @@ class Source:
                 f"obs has shape {obs.shape}; a chunk of one stream has shape ({wanted}), "
                 "even if it holds a single site"
             )
-        data = jax.device_get(given(self._model, obs, labels, None))
+        problem = Problem.of(self._model, np.asarray(obs), jax.device_get(labels), None)
         if self._limit is not None and start + len(obs) > self._limit:
             raise ValueError(
                 f"this chunk ends at site {start + len(obs)}, but the model's parameters vary "
                 f"along a chain of only {self._limit} sites"
             )
-        compact, pieces = narrowed(self._model, data), []
-        for offset in range(0, len(obs), self.largest):
-            sites = min(self.largest, len(obs) - offset)
-            size, cut = padded_size(sites), slice(offset, offset + sites)
-            piece = jax.tree.map(lambda x: pad(x[cut], size)[None], compact)  # noqa: B023
-            piece = piece._replace(lengths=np.array([sites], np.int32))
-            rows, good = _weigh(self._emitting(start + offset, size), piece)
-            if not good:
-                raise ValueError(f"in the chunk from site {start}, {bad_value(self._model, data)}")
-            pieces.append(fetch(rows, sites))
-        rows = np.concatenate(pieces, 1)
+        rows, known = self._weigh(np.asarray(problem.data.obs), start), problem.data.labels
+        if not (rows < np.inf).all() or (known is not None and not is_code(known, self.states).all()):
+            try:
+                problem.check_values()
+            except BadValueError as error:
+                raise ValueError(f"in the chunk from site {start}, {error}") from None
+        if known is not None:
+            rows[:, (known[:, None] >= 0) & (known[:, None] != np.arange(self.states))] = -np.inf
         if start == 0:
             rows[:, 0] += self._initial
         return rows
+
+    def take_chunk(self) -> None:
+        """The chunk that was read last has been accepted, and is now the past."""
+        self._past = self._pending
+
+    def _weigh(self, obs: np.ndarray, start: int) -> Rows:
+        (past, last), pieces = self._past, []
+        step = padded_size(max(self.largest, 2 * self._look_back)) - self._look_back
+        for offset in range(0, len(obs), step):
+            sites = np.concatenate([past, obs[offset : offset + step]], dtype=obs.dtype)
+            size = padded_size(len(sites))
+            rows = np.asarray(_log_evidence(self._emitting(start + offset, size), pad(sites, size)))
+            if len(past) and not np.allclose(rows[:, len(past) - 1], last, 1e-4, 1e-4, equal_nan=True):
+                raise ValueError(
+                    f"log_density reads later sites, or more than {self._look_back - 1} earlier "
+                    "ones, which a stream cannot show it; use the whole sequence, or give the "
+                    "family a `memory`"
+                )
+            pieces.append(rows[:, len(past) : len(sites)])
+            past, last = sites[max(0, len(sites) - self._look_back) :], pieces[-1][:, -1]
+        self._pending = past, last
+        return np.concatenate(pieces, 1)
 
     def _emitting(self, start: int, size: int) -> Model:
         members = self._members
         if isinstance(members, BinarySymmetricHMM) and members.h.ndim == 2:
             h = pad(np.asarray(members.h)[:, start : start + size], size, 1)
-            return members.unchecked(J=members.J, h=h)
+            return members.with_parameters(h=jnp.asarray(h))
         return members
 
     def pieces(self, rows: Rows, held: int) -> Iterator[Rows]:
@@ -208,11 +203,14 @@ class Source:
         step = padded_size(max(self.largest, 2 * held)) - held
         return (rows[:, i : i + step] for i in range(0, rows.shape[1], step))
 
-    def stretch(self, window: Window) -> Stretch:
+    def run(self, kernel: Callable[..., Any], window: Window, *options: Any) -> Any:
+        """A kernel's results for each member and site of a window, on the host."""
         size, transition = padded_size(window.size), self._transition
         if self._limit is not None:
-            transition = pad(transition[:, window.start : window.stop], size, 1)
-        return Stretch(transition, pad(window.rows, size, 1), np.int32(window.size))
+            transition = pad(transition[:, window.start : window.stop - 1], size - 1, 1)
+        arrays = transition, pad(window.rows, size, 1), np.int32(window.size)
+        results = _on_members(kernel, (*options, self.schedule), *arrays)
+        return jax.tree.map(lambda x: np.asarray(x)[:, : window.size], results)
 
 
 class Stream:

@@ -8,7 +8,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int8, Shaped
 
 from bshmm_jax import _arrays
-from bshmm_jax.inference.data import checked_lengths, per_site, real_sites
+from bshmm_jax._arrays import checked_lengths, per_site, real_sites
+from bshmm_jax._spins import spins_of
 from bshmm_jax.ising._arguments import require_positive
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
@@ -17,7 +18,7 @@ def as_spins(
     obs: ArrayLike, *, lengths: ArrayLike | None, **states: ArrayLike | None
 ) -> list[Int8[Array, "... N"]]:
     """`obs`, then each of `states`, as spins: 0 at gaps and padding, and for absent labels."""
-    symbols = _arrays.as_array(obs, "obs")
+    symbols, lengths = _arrays.as_sequences(obs, "obs", lengths)
     shape = symbols.shape
     if not shape or 0 in shape:
         raise ValueError(f"obs has shape {shape}; a sequence needs an axis of at least one site")
@@ -28,13 +29,13 @@ def as_spins(
             return jnp.zeros(shape, jnp.int8)
         if values is None:
             raise ValueError(f"{name} is None; pass a path, such as bs.viterbi(model, obs)")
-        given = per_site(values, name, shape)
-        spins, bad, any_bad = _spins(_arrays.narrow(given), ends)
+        given = per_site(values, name, shape, ends)
+        spins, bad, any_bad = _spins(_arrays.encode(given, 2), ends)
         if not _arrays.is_traced(any_bad) and any_bad:
             index = _arrays.first_index(bad)
             value = given[index].item()
             rule = _arrays.code_rule(value, 2, "symbol" if name == "obs" else "state")
-            raise ValueError(f"{_arrays.subscript(name, index)} is {value}: {rule}")
+            raise _arrays.BadValueError(name, index, value, rule)
         return spins
 
     return [convert(name, values) for name, values in {"obs": symbols, **states}.items()]
@@ -65,6 +66,6 @@ def _spins(
     values: Shaped[Array, "... N"], lengths: Array | None
 ) -> tuple[Int8[Array, "... N"], Bool[Array, "... N"], Bool[Array, ""]]:
     """The spins, the values that are no symbols, and whether there are any. Padding is ignored."""
-    codes = jnp.where(real_sites(lengths, values.shape), _arrays.encode(values, 2), _arrays.MISSING)
+    codes = jnp.where(real_sites(lengths, values.shape), values, _arrays.MISSING)
     bad = ~_arrays.is_code(codes, 2)
-    return _arrays.spins_of(codes), bad, bad.any()
+    return spins_of(codes), bad, bad.any()

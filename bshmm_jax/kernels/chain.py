@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-AnyArray = Array | np.ndarray
+from bshmm_jax._arrays import AnyArray
 
 
 @jax.jit

@@ -1,122 +1,97 @@
 """Baum-Welch and Viterbi training, each as one compiled loop."""
 
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
-from bshmm_jax.inference.counts import whole_number
-from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.decoding import viterbi_job
-from bshmm_jax.inference.jobs import single
-from bshmm_jax.learning import gaussian
+from bshmm_jax import kernels
+from bshmm_jax._arrays import vary_like, whole_number
+from bshmm_jax.emissions import dirichlet
+from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.inference.data import Data, sites_shape
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule
+from bshmm_jax.learning.parameters import Free, Names, family_names, free_parameters, only, require_update
 from bshmm_jax.learning.priors import Prior, checked_prior
-from bshmm_jax.learning.problem import (
-    Free,
-    Names,
-    Problem,
-    flat,
-    free_fields,
-    replaced,
-    run,
-    total,
-)
 from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
-from bshmm_jax.learning.statistics import Statistics, expected_statistics, path_statistics
-from bshmm_jax.learning.tables import (
-    concentrations_of,
-    counts_of,
-    family,
-    lifted,
-    normalised,
-    require_counts_suffice,
-    tables_of,
-    with_tables,
-)
+from bshmm_jax.learning.statistics import Statistics, expected_statistics, guide_of
+from bshmm_jax.learning.tables import concentrations_of, counts_of, lifted, tables_of, with_tables
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.general import GaussianHMM
+from bshmm_jax.models.committee import single
 
 Method = Literal["baum_welch", "viterbi"]
 
 MAX_STEPS = 1000
 TOLERANCE = 1e-5
+# Rounding can keep parameters moving for ever. So many steps that gain nothing end a climb too.
+_PATIENCE = 50
 
 
-def _statistics(model: Model, data: Data, plan: Plan, method: Method) -> tuple[Statistics, Array]:
-    if method == "baum_welch":
-        return run(expected_statistics, model, data, plan)
-    path, _ = run(viterbi_job, model, data, plan)
-    return run(path_statistics, model, data._replace(path=path), plan)
+class Climb(NamedTuple):
+    """The compile-time settings of `climb`."""
+
+    free: Free
+    max_steps: int
+    method: Method
+    schedule: Schedule
 
 
-def _maximised(
-    model: Model, free: Free, statistics: Statistics, prior: Prior | None, floor: Array | None
-) -> tuple[Model, Float[Array, ""]]:
-    """The M-step, and the nats by which it raises the expected log-probability.
+def _maximised(model: Any, free: Free, statistics: Statistics, guide: Guide) -> tuple[Model, Float[Array, ""]]:
+    """The M-step, and about the nats by which it raises the expected log-probability.
 
-    That gain comes from the change in the parameters, as 2 Σ n (√new - √old)² ≈ n KL(new, old).
-    The difference of two log-likelihoods would be mere rounding for 10^7 sites in float32.
+    That gain comes from the change in the probabilities, as 2 Σ n (√new - √old)² or ½ Σ n (ln new -
+    ln old)². The difference of two log-likelihoods would be mere rounding for 10^7 sites in float32.
     """
     old, counts = tables_of(model, free), counts_of(model, free, statistics)
-    if prior is not None:
-        counts = jax.tree.map(
-            lambda n, alpha: jnp.where(alpha > 0, n + jnp.maximum(alpha - 1, 0), 0),
-            counts,
-            concentrations_of(model, free, prior),
-        )
-    new = jax.tree.map(normalised, counts, old)
+    alpha = {} if guide.prior is None else concentrations_of(model, free, guide.prior)
+    new = {name: dirichlet.mode(counts[name], alpha.get(name), p) for name, p in old.items()}
     gain = jnp.zeros((), model.dtype)
     for name, n in counts.items():
-        gain += 2 * (n.sum(-1, keepdims=True) * (new[name] ** 0.5 - old[name] ** 0.5) ** 2).sum()
-    updated = with_tables(model, new)
-    if floor is None or statistics.emission is None:
-        return updated, gain
-    fields, more = gaussian.maximised(model, free, statistics.emission, prior, floor)
-    return replaced(updated, fields), gain + more
+        gain += 2 * (jnp.maximum(n.sum(-1, keepdims=True), 1) * (new[name] ** 0.5 - old[name] ** 0.5) ** 2).sum()
+    updated: Any = with_tables(model, new)
+    if set(free) & set(family_names(model)):
+        before, (obs, weights) = model.emission_family(), statistics[-2:]
+        updated = only(free, updated.with_emission_family(before.update(obs, weights, guide)), model)
+        change = updated.emission_family().log_evidence(obs) - before.log_evidence(obs)
+        gain += jnp.where(jnp.isfinite(change), weights * change * change, 0).sum() / 2
+    return updated, gain
 
 
-def climb(
-    model: Model,
-    data: Data,
-    prior: Prior | None,
-    tol: Array,
-    free: Free,
-    max_steps: int,
-    method: Method,
-    plan: Plan,
-) -> tuple[Fit, Bool[Array, " batch"]]:
-    """EM on flat data, with a checked prior; and which sequences it could use."""
-    floor = None
-    if family(model) is GaussianHMM:
-        scales = gaussian.scales_of(data.obs)
-        floor, prior = scales.floor, prior and gaussian.completed(prior, scales)
-    model = model if prior is None else lifted(model, free, prior, above=1)
+def climb(model: Model, data: Data, guide: Guide, tol: Array, how: Climb) -> tuple[Fit, Bool[Array, "*batch"]]:
+    """EM from `model`, and which sequences it could use."""
 
     def unfinished(state: tuple[Fit, Array]) -> Bool[Array, ""]:
         fit, ok = state
-        return (fit.steps < max_steps) & ~fit.converged & ok.all()
+        return (fit.steps < how.max_steps) & ~fit.converged & ok.all()
 
     def step(state: tuple[Fit, Array]) -> tuple[Fit, Array]:
-        fit = state[0]
-        by_sequence, ok = _statistics(fit.model, data, plan, method)
-        statistics = total(by_sequence)
-        updated, gain = _maximised(fit.model, free, statistics, prior, floor)
-        history = fit.log_likelihoods.at[fit.steps].set(statistics.log_likelihood)
-        return Fit(updated, history, gain < tol, fit.steps + 1), ok
+        fit, known = state[0], data
+        if how.method == "viterbi":
+            known = data._replace(labels=kernels.viterbi(fit.model.weigh_paths(*data), None, how.schedule)[0])
+        statistics, ok = expected_statistics(fit.model, known, how.schedule)
+        if how.method == "viterbi":
+            ok &= known.labels[..., 0] >= 0  # type: ignore[index]
+        updated, gain = _maximised(fit.model, how.free, statistics, guide)
+        value, earlier = statistics.log_likelihood, fit.log_likelihoods[fit.steps - _PATIENCE]
+        rounding = 4 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+        stalled = (fit.steps >= _PATIENCE) & (jnp.abs(value - earlier) < rounding) & (tol > 0)
+        history = fit.log_likelihoods.at[fit.steps].set(value)
+        return Fit(updated, history, (gain < tol) | stalled, fit.steps + 1), ok
 
-    start = Fit(model, jnp.zeros(max_steps, model.dtype), jnp.bool_(False), jnp.int32(0))
-    state = vary_like((start, jnp.ones(len(data.obs), bool)), (model, data, prior, tol))
-    fit, ok = lax.while_loop(unfinished, step, state)
+    model = lifted(model, how.free, guide.prior, above=1)
+    start = Fit(model, jnp.zeros(how.max_steps, model.dtype), jnp.bool_(False), jnp.int32(0))
+    state = start, jnp.ones(sites_shape(model, data.obs)[:-1], bool)
+    fit, ok = lax.while_loop(unfinished, step, vary_like(state, (model, data, guide.prior, tol)))
     return finished(fit, ok), ok
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6, 7))
-def _fit_em(model: Model, data: Data, *settings: Any) -> tuple[Fit, Bool[Array, " batch"]]:
-    return climb(model, flat(model, data), *settings)
+@partial(jax.jit, static_argnums=4)
+def _fit_em(model: Model, data: Data, prior: Prior | None, tol: Array, how: Climb) -> tuple[Fit, Array]:
+    return climb(model, data, guide_of(model, data, prior, how.free), tol, how)
 
 
 def checked_method(method: Any) -> Method:
@@ -156,11 +131,11 @@ def fit_em(
     >>> round(float(fit.model.q), 2), round(float(fit.model.eps), 2), bool(fit.converged)
     (0.05, 0.1, True)
     """
-    model = single(model, "fit_em")
-    problem, free = Problem.of(model, obs, labels, lengths), free_fields(model, fixed)
-    require_counts_suffice(model, free, "fit_em")
-    prior = None if prior is None else checked_prior(prior, model, for_mode=True)
-    settings = free, whole_number(max_steps, "max_steps"), checked_method(method), Plan.of(schedule)
-    fit, ok = _fit_em(model, problem.compact, prior, checked_tolerance(tol), *settings)
-    problem.require(model, ok)
-    return reported(fit, problem.compact, free, tol)
+    problem = Problem.of(single(model, "fit_em"), obs, labels, lengths, schedule)
+    free = free_parameters(model, fixed)
+    require_update(model, free, "fit_em")
+    prior = checked_prior(prior, problem, for_mode=True)
+    how = Climb(free, whole_number(max_steps, "max_steps"), checked_method(method), problem.schedule)
+    fit, ok = _fit_em(problem.model, problem.data, prior, checked_tolerance(tol), how)
+    problem.require(ok)
+    return reported(fit, problem, free, tol)

@@ -6,45 +6,26 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from bshmm_jax._arrays import is_traced
-from bshmm_jax.chain import philox
-from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
-from bshmm_jax.inference.chains import on_posterior
-from bshmm_jax.inference.counts import whole_number
-from bshmm_jax.inference.data import Data, outline
-from bshmm_jax.inference.jobs import Outcome, job
-from bshmm_jax.inference.sampling import draw_path
-from bshmm_jax.learning import gaussian
-from bshmm_jax.learning.densities import log_prior
-from bshmm_jax.learning.naming import renamed
+from bshmm_jax import kernels
+from bshmm_jax._arrays import is_traced, vary_like, whole_number
+from bshmm_jax.emissions import dirichlet
+from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.inference.data import Data, sites_shape
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule, random
+from bshmm_jax.learning.metropolis import wandered
+from bshmm_jax.learning.naming import can_be_renamed
+from bshmm_jax.learning.parameters import Free, Names, blanked, choose, family_names, free_parameters, only, require_update
 from bshmm_jax.learning.priors import Prior, checked_prior
-from bshmm_jax.learning.problem import (
-    Free,
-    Names,
-    Problem,
-    blanked,
-    flat,
-    free_fields,
-    replaced,
-    run,
-    total,
-)
 from bshmm_jax.learning.results import warn
-from bshmm_jax.learning.statistics import Statistics, path_statistics
-from bshmm_jax.learning.tables import (
-    concentrations_of,
-    counts_of,
-    family,
-    lifted,
-    require_counts_suffice,
-    with_tables,
-)
+from bshmm_jax.learning.statistics import Statistics, expected_statistics, guide_of, total_log_likelihood
+from bshmm_jax.learning.tables import concentrations_of, counts_of, lifted, log_prior, with_tables
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
-from bshmm_jax.models.committee import Committee
-from bshmm_jax.models.general import GaussianHMM, LogLikelihoodHMM
+from bshmm_jax.models.committee import Committee, representative
+from bshmm_jax.models.general import EmissionHMM
 
 _STAYS_PER_OTHER_STATE = 10
 _LEAST_SWEEPS_TO_JUDGE = 8
@@ -55,70 +36,39 @@ class _Settings(NamedTuple):
     free: Free
     size: int
     sweeps: int
-    plan: Plan
+    schedule: Schedule
 
 
-@job(blank=(None, -jnp.inf))
-def _path_and_likelihood(model: Model, data: Data, plan: Plan) -> Outcome:
-    seeds = data.seeds
-    assert seeds is not None
-    return on_posterior(lambda t: (draw_path(t, seeds), t.log_total), model, data, plan)
-
-
-def _with_rival(key: PRNGKeyArray, model: Model, free: Free) -> Model:
-    """A stack of `model` and, if its names can change, itself with two states swapped."""
-    states, models = model.num_states, [model]
-    if states > 1 and not isinstance(model, BinarySymmetricHMM | LogLikelihoodHMM):
-        pair = jax.random.choice(key, states, (2,), replace=False)
-        swapped = renamed(model, jnp.arange(states).at[pair].set(pair[::-1]))
-        models.append(replaced(model, {name: vars(swapped)[name] for name in free}))
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *models)
-
-
-def _names_and_path(
-    key: PRNGKeyArray, model: Model, data: Data, prior: Prior, settings: _Settings
-) -> tuple[Model, Int[Array, "batch N"], Float[Array, ""], Bool[Array, " batch"]]:
-    """Renames states or not, by Barker's rule with the path summed out, and then draws the path.
+def _named(key: PRNGKeyArray, model: Model, data: Data, guide: Guide, settings: _Settings) -> tuple[Model, Float[Array, ""]]:
+    """Swaps two states or not, by Barker's rule with the path summed out; and the log-likelihood.
 
     Gibbs steps alone change a naming only by way of models that explain the data badly.
     """
-    for_rival, for_paths, for_choice = jax.random.split(key, 3)
-    rivals = _with_rival(for_rival, model, settings.free)
-    seeded = data._replace(seeds=philox.seeds(for_paths, len(data.obs)))
-
-    def judge(model: Model) -> tuple[Array, Any]:
-        (path, values), ok = run(_path_and_likelihood, model, seeded, settings.plan)
-        return log_prior(model, settings.free, prior, data), (model, path, values.sum(), ok)
-
-    belief, outcomes = jax.vmap(judge)(rivals)
-    scores = belief + outcomes[2]
+    states, rivals = model.num_states, [model]
+    for_rival, for_choice = jax.random.split(key)
+    if states > 1 and can_be_renamed(model):
+        pair = jax.random.choice(for_rival, states, (2,), replace=False)
+        rivals.append(only(settings.free, model.with_order(jnp.arange(states).at[pair].set(pair[::-1])), model))
+    values = jnp.stack([total_log_likelihood(rival, data, settings.schedule)[0] for rival in rivals])
+    scores = values + jnp.stack([log_prior(rival, settings.free, guide) for rival in rivals])
     chosen = jax.random.categorical(for_choice, scores - jnp.nan_to_num(scores.max()))
-    return jax.tree.map(lambda x: x[chosen], outcomes)
+    return choose(chosen == 0, model, rivals[-1]), values[chosen]
 
 
-def _dirichlet(key: PRNGKeyArray, counts: Array, alpha: Array) -> Array:
-    logs = jax.random.loggamma(key, jnp.where(alpha > 0, counts + alpha, 1), dtype=counts.dtype)
-    # An entry that the prior allows must not round to 0, or a later label could be impossible.
-    least = jnp.finfo(logs.dtype).tiny
-    rows = jax.nn.softmax(jnp.where(alpha > 0, logs, -jnp.inf))
-    return jnp.where(alpha > 0, jnp.maximum(rows, least), 0)
-
-
-def _parameters(
-    key: PRNGKeyArray, model: Model, statistics: Statistics, prior: Prior, floor: Any, free: Free
-) -> Model:
+def _parameters(key: PRNGKeyArray, model: Any, statistics: Statistics, guide: Guide, free: Free) -> Model:
     """A draw from P(parameters | path, obs)."""
-    counts, alpha = counts_of(model, free, statistics), concentrations_of(model, free, prior)
+    counts, alpha = counts_of(model, free, statistics), concentrations_of(model, free, guide.prior)
     last, *keys = jax.random.split(key, len(counts) + 1)
-    tables = {n: _dirichlet(k, counts[n], alpha[n]) for k, n in zip(keys, counts, strict=True)}
-    drawn = with_tables(model, tables)
+    tables = {n: dirichlet.draw(k, counts[n], alpha[n]) for k, n in zip(keys, counts, strict=True)}
+    drawn: Any = with_tables(model, tables)
     if isinstance(model, BinarySymmetricHMM):
         # Refusing a draw across eps = 1/2 is a Metropolis step for the prior cut off there.
-        h = vars(drawn)["h"]
-        return replaced(drawn, {"h": jnp.where((h < 0) == (model.h < 0), h, model.h)})
-    if floor is None or statistics.emission is None:
+        return drawn.with_parameters(h=jnp.where((drawn.h < 0) == (model.h < 0), drawn.h, model.h))
+    if not set(free) & set(family_names(model)):
         return drawn
-    return replaced(drawn, gaussian.drawn(last, model, free, statistics.emission, prior, floor))
+    family = model.emission_family()
+    redraw = family.redraw if hasattr(family, "redraw") else partial(wandered, family)
+    return only(free, drawn.with_emission_family(redraw(last, *statistics[-2:], guide)), model)
 
 
 def split_rhat(traces: Float[Array, "chains draws"]) -> Float[Array, ""]:
@@ -134,20 +84,16 @@ def _chains(
     key: PRNGKeyArray, start: Any, data: Data, prior: Prior, settings: _Settings
 ) -> tuple[Committee, Float[Array, "size sweeps"], Bool[Array, "size batch"]]:
     """Each chain's last model, its log-likelihoods, and which sequences its start could use."""
-    like = outline(start)
-    data, floor = flat(like, data), None
-    if family(like) is GaussianHMM:
-        scales = gaussian.scales_of(data.obs)
-        floor, prior = scales.floor, gaussian.completed(prior, scales)
+    like, schedule = representative(start), settings.schedule
+    guide = guide_of(like, data, prior, settings.free)
 
     def sweep(model: Model, key: PRNGKeyArray) -> tuple[Model, tuple[Array, Array]]:
-        for_path, for_parameters = jax.random.split(key)
-        model, path, value, ok = _names_and_path(for_path, model, data, prior, settings)
-        statistics = total(run(path_statistics, model, data._replace(path=path), settings.plan)[0])
-        # NaN counts would never leave the gamma sampler's rejection loop.
-        statistics = jax.tree.map(jnp.nan_to_num, statistics)
-        model = _parameters(for_parameters, model, statistics, prior, floor, settings.free)
-        return model, (value, ok)
+        for_names, for_path, for_parameters = jax.random.split(key, 3)
+        model, value = _named(for_names, model, data, guide, settings)
+        seeds = random.seeds(for_path, sites_shape(like, data.obs)[:-1])
+        path, ok = kernels.draw_path(model.weigh_chain(*data), seeds, schedule)
+        statistics, _ = expected_statistics(model, data._replace(labels=path), schedule)
+        return _parameters(for_parameters, model, statistics, guide, settings.free), (value, ok)
 
     def chain(key: PRNGKeyArray, model: Model) -> tuple[Model, Array, Array]:
         model = vary_like(
@@ -166,16 +112,17 @@ def _chains(
 
 
 def _sampled(
-    key: PRNGKeyArray, start: Any, problem: Problem, prior: Prior | None, settings: _Settings
+    key: PRNGKeyArray, problem: Problem, fixed: Names, prior: Prior | None, size: int, sweeps: int
 ) -> tuple[Committee, Float[Array, "size sweeps"]]:
-    like = outline(start)
-    require_counts_suffice(like, settings.free, "sample_committee")
+    like, start = problem.like, problem.model
+    settings = _Settings(free_parameters(like, fixed), size, sweeps, problem.schedule)
+    if not isinstance(like, EmissionHMM):
+        require_update(like, settings.free, "sample_committee")
     if prior is None:
         prior = Prior(stay=_STAYS_PER_OTHER_STATE * (like.num_states - 1))
-    prior = checked_prior(prior, like, for_mode=False)
-    committee, values, ok = _chains(key, start, problem.compact, prior, settings)
-    problem.require(start, ok[: len(start)] if isinstance(start, Committee) else ok.all(0))
-    return committee, values
+    committee, values, ok = _chains(key, start, problem.data, checked_prior(prior, problem, for_mode=False), settings)
+    problem.require(ok[: len(start)] if isinstance(start, Committee) else ok.all(0))
+    return problem.restored(committee), values
 
 
 def sample_committee(
@@ -210,11 +157,8 @@ def sample_committee(
     >>> bs.sample_committee(jax.random.key(1), start, obs, 2)
     Committee(2 members of BinarySymmetricHMM)
     """
-    problem, free = Problem.of(start, obs, labels, lengths), free_fields(outline(start), fixed)
-    settings = _Settings(
-        free, whole_number(size, "size"), whole_number(sweeps, "sweeps"), Plan.of(schedule)
-    )
-    committee, values = _sampled(key, start, problem, prior, settings)
+    problem = Problem.of(start, obs, labels, lengths, schedule)
+    committee, values = _sampled(key, problem, fixed, prior, whole_number(size, "size"), whole_number(sweeps, "sweeps"))
     can_judge = not is_traced(values) and sweeps >= _LEAST_SWEEPS_TO_JUDGE
     if can_judge and (rhat := float(_rhat(values[:, sweeps // 2 :]))) > _DOUBTFUL_RHAT:
         warn(
@@ -253,10 +197,6 @@ def committee_rhat(
     """
     if not isinstance(committee, Committee):
         raise TypeError(f"committee must be a bs.Committee, not {type(committee).__name__}")
-    problem = Problem.of(committee, obs, labels, lengths)
-    free, sweeps = (
-        free_fields(outline(committee), fixed),
-        whole_number(sweeps, "sweeps", _LEAST_SWEEPS_TO_JUDGE),
-    )
-    settings = _Settings(free, len(committee), sweeps, Plan.of(schedule))
-    return _rhat(_sampled(key, committee, problem, prior, settings)[1])
+    problem = Problem.of(committee, obs, labels, lengths, schedule)
+    sweeps = whole_number(sweeps, "sweeps", _LEAST_SWEEPS_TO_JUDGE)
+    return _rhat(_sampled(key, problem, fixed, prior, len(committee), sweeps)[1])

@@ -1,5 +1,6 @@
 """Maximum likelihood with any optax optimiser, as one compiled loop."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,28 +10,18 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax.chain.schedule import Plan, Schedule, vary_like
-from bshmm_jax.inference.counts import whole_number
-from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.jobs import single
-from bshmm_jax.learning import gaussian
+from bshmm_jax._arrays import vary_like, whole_number
+from bshmm_jax.inference.data import Data, sites_shape
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.coordinates import Chart
-from bshmm_jax.learning.densities import log_prior
+from bshmm_jax.learning.parameters import Free, Names, choose, free_parameters
 from bshmm_jax.learning.priors import Prior, checked_prior
-from bshmm_jax.learning.problem import (
-    Free,
-    Names,
-    Problem,
-    batch_log_likelihood,
-    choose,
-    flat,
-    free_fields,
-    observed_sites,
-)
 from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
-from bshmm_jax.learning.tables import family, lifted
+from bshmm_jax.learning.statistics import guide_of, observed_sites, total_log_likelihood
+from bshmm_jax.learning.tables import lifted, log_prior
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.general import GaussianHMM
+from bshmm_jax.models.committee import single
 
 _TOLERANCE = 1e-7
 # Minibatches leave the optimum jittering by a fraction of a standard error.
@@ -43,7 +34,7 @@ class _Settings(NamedTuple):
     optimizer: optax.GradientTransformation | None
     batch_size: int | None
     max_steps: int
-    plan: Plan
+    schedule: Schedule
 
     def chosen_optimizer(self) -> optax.GradientTransformationExtraArgs:
         if self.optimizer is not None:
@@ -77,23 +68,20 @@ def _fit_gradient(
     key: PRNGKeyArray | None,
     tol: Array,
     settings: _Settings,
-) -> tuple[Fit, Bool[Array, " batch"]]:
-    free, _, batch_size, max_steps, plan = settings
-    data, optimizer = flat(model, data), settings.chosen_optimizer()
-    floor: Any = 0.0
-    if family(model) is GaussianHMM:
-        scales = gaussian.scales_of(data.obs)
-        floor, prior = scales.floor, prior and gaussian.completed(prior, scales)
-    model = model if prior is None else lifted(model, free, prior, above=1)
-    chart = Chart.around(model, free, floor)
+) -> tuple[Fit, Bool[Array, "*batch"]]:
+    free, _, batch_size, max_steps, schedule = settings
+    batch, optimizer = sites_shape(model, data.obs)[:-1], settings.chosen_optimizer()
+    data = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch) :]), data)
+    guide, model = guide_of(model, data, prior, free), lifted(model, free, prior, above=1)
+    chart = Chart.around(model, free, 0.0 if guide.scales is None else guide.scales.floor)
     # The loss is per site, so that one learning rate suits data of any size.
     sites = jnp.maximum(observed_sites(model, data), 1).astype(model.dtype)
 
     def belief(x: Array) -> Any:
-        return 0.0 if prior is None else log_prior(chart.model_at(x), free, prior, data)
+        return log_prior(chart.model_at(x), free, guide)
 
     def loss(x: Array, part: Data = data) -> Float[Array, ""]:
-        value, _ = batch_log_likelihood(chart.model_at(x), part, plan)
+        value, _ = total_log_likelihood(chart.model_at(x), part, schedule)
         return -(value * (len(data.obs) / len(part.obs)) + belief(x)) / sites
 
     def is_level(gradient: Array) -> Bool[Array, ""]:
@@ -120,13 +108,13 @@ def _fit_gradient(
     def unfinished(state: _Descent) -> Bool[Array, ""]:
         return (state.fit.steps < max_steps) & ~state.fit.converged & ~state.stuck
 
-    first, ok = batch_log_likelihood(model, data, plan)
+    first, ok = total_log_likelihood(model, data, schedule)
     start = Fit(chart.origin, jnp.full(max_steps, first), jnp.bool_(False), jnp.int32(0))
     state = _Descent(start, chart.origin, optimizer.init(chart.origin), ~ok.all())
     fit = lax.while_loop(unfinished, step, vary_like(state, (model, data, prior, tol))).fit
     if batch_size is not None:
         fit = fit._replace(converged=is_level(jax.grad(loss)(fit.model)))
-    return finished(fit._replace(model=chart.model_at(fit.model)), ok), ok
+    return finished(fit._replace(model=chart.model_at(fit.model)), ok), ok.reshape(batch)
 
 
 def fit_gradient(
@@ -147,7 +135,7 @@ def fit_gradient(
     """Climbs to a maximum of p(obs, labels) along its gradient; the other arguments are `fit_em`'s.
 
     The optimiser minimises the loss per site, over one vector of constraint-free coordinates. The
-    parameters of a family of your own move freely; a step that makes the loss NaN is not kept.
+    parameters of a subclass of `HMM` move freely; a step that makes the loss NaN is not kept.
 
     Args:
         optimizer: by default L-BFGS, or with minibatches Adam at a rate that decays to 0. A new
@@ -162,25 +150,24 @@ def fit_gradient(
     >>> round(float(bs.fit_gradient(start, obs, labels=[0] * 100, fixed="q").model.eps), 2)
     0.25
     """
-    model = single(model, "fit_gradient")
-    problem, free = Problem.of(model, obs, labels, lengths), free_fields(model, fixed)
-    prior = None if prior is None else checked_prior(prior, model, for_mode=True)
+    problem = Problem.of(single(model, "fit_gradient"), obs, labels, lengths, schedule)
+    free, prior = free_parameters(model, fixed), checked_prior(prior, problem, for_mode=True)
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}, not one such as optax.adam(0.05)")
     if batch_size is not None:
         batch_size = whole_number(batch_size, "batch_size")
         if key is None:
             raise ValueError("minibatches are random; pass key= with batch_size=")
-        if batch_size > problem.sequences(model):
+        if batch_size > (sequences := math.prod(problem.shape[:-1])):
             raise ValueError(
-                f"batch_size is {batch_size}, but obs has {problem.sequences(model)} sequences; "
+                f"batch_size is {batch_size}, but obs has {sequences} sequences; "
                 "a minibatch takes whole ones, so reshape a long sequence into pieces"
             )
     if tol is None:
         tol = _TOLERANCE if batch_size is None else _MINIBATCH_TOLERANCE
     settings = _Settings(
-        free, optimizer, batch_size, whole_number(max_steps, "max_steps"), Plan.of(schedule)
+        free, optimizer, batch_size, whole_number(max_steps, "max_steps"), problem.schedule
     )
-    fit, ok = _fit_gradient(model, problem.compact, prior, key, checked_tolerance(tol), settings)
-    problem.require(model, ok)
-    return reported(fit, problem.compact, free, tol)
+    fit, ok = _fit_gradient(problem.model, problem.data, prior, key, checked_tolerance(tol), settings)
+    problem.require(ok)
+    return reported(fit, problem, free, tol)

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Int
 
-from bshmm_jax.chain.schedule import Plan, Schedule
+from bshmm_jax import kernels
 from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.smoothing import posterior_job
-from bshmm_jax.learning.problem import Problem, batch_log_likelihood, blanked, flat, replaced, run
-from bshmm_jax.models.base import Model
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule
+from bshmm_jax.learning.parameters import blanked
+from bshmm_jax.learning.statistics import total_log_likelihood
+from bshmm_jax.models.base import HMM, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import Committee
-from bshmm_jax.models.general import CategoricalHMM, GaussianHMM, LogLikelihoodHMM
 
 Named = TypeVar("Named", Model, Committee)
 
@@ -26,39 +26,34 @@ _MOST_STATES_TO_ENUMERATE = 4
 _LOG_ODDS_OF_AN_HONEST_SENSOR = math.log(100)
 
 
-def renamed(model: Model, order: Int[Array, " K"]) -> Model:
-    """The model whose state k is the old state `order[k]`."""
+def can_be_renamed(model: Model) -> bool:
+    """Whether any order of the states explains observations as well as any other."""
+    return isinstance(model, HMM) and not model.emission_family().names_states
+
+
+def in_order(model: Any) -> Model:
+    """`model`, with its states sorted by their means on the first channel on which they differ."""
     if isinstance(model, BinarySymmetricHMM):
-        return replaced(model, {"h": jnp.where(order[0] == 0, model.h, -model.h)})
-    fields = {name: x[order] for name, x in vars(model).items() if x.shape[:1] == order.shape}
-    return replaced(
-        model, fields | {"transition": vars(model)["transition"][..., order, :][..., order]}
-    )
+        return model.with_parameters(h=jnp.abs(model.h))
+    if (means := model.emission_family().means()) is None or not can_be_renamed(model):
+        return model
+    differ = jnp.ptp(means, 0) > 1e-5 * jnp.abs(means).max(0)
+    return model.with_order(jnp.argsort(means[:, differ.argmax()]))
 
 
-def in_order(model: Model) -> Model:
-    """`model`, with its states sorted by the mean of what they emit on the first channel."""
-    if isinstance(model, BinarySymmetricHMM):
-        return replaced(model, {"h": jnp.abs(model.h)})
-    if isinstance(model, CategoricalHMM):
-        emission = model.emission.reshape(model.num_states, -1, model.num_symbols)[:, 0]
-        return renamed(model, jnp.argsort((emission * jnp.arange(model.num_symbols)[None]).sum(-1)))
-    if isinstance(model, GaussianHMM):
-        return renamed(model, jnp.argsort(model.mean.reshape(model.num_states, -1)[:, 0]))
-    return model
-
-
-def _candidates(model: Model, data: Data, plan: Plan) -> Int[Array, "candidates K"]:
+def likely_orders(model: Model, data: Data, schedule: Schedule) -> Int[Array, "candidates K"]:
     """Orders worth scoring, from those that move the fewest states."""
     assert data.labels is not None
     states = model.num_states
-    if isinstance(model, LogLikelihoodHMM):
+    if isinstance(model, HMM) and not can_be_renamed(model):
         return jnp.arange(states)[None]
     if states <= _MOST_STATES_TO_ENUMERATE:
         orders = itertools.permutations(range(states))
         return jnp.array(sorted(orders, key=lambda order: sum(k != s for k, s in enumerate(order))))
+    import optax  # which takes long to import
+
     # As if labels were independent given the observations, which makes it an assignment problem.
-    posterior, _ = run(posterior_job, model, data._replace(labels=None), plan, causal=False)
+    posterior, _ = kernels.smooth(model.weigh_chain(data.obs, None, data.lengths), schedule)
     surprise = -jnp.log(jnp.fmax(posterior.marginals, jnp.finfo(model.dtype).tiny))
     cost = jax.ops.segment_sum(
         surprise.reshape(-1, states), data.labels.ravel().astype(jnp.int32), states
@@ -68,16 +63,16 @@ def _candidates(model: Model, data: Data, plan: Plan) -> Int[Array, "candidates 
     return jnp.stack([jnp.arange(states), old[jnp.argsort(names)]])
 
 
-def aligned(model: Model, data: Data, plan: Plan) -> tuple[Model, Bool[Array, " batch"]]:
-    """`align_states` on flat data, and which sequences are possible with the new names."""
+def aligned(model: Model, data: Data, schedule: Schedule) -> tuple[Model, Bool[Array, "*batch"]]:
+    """`align_states` on encoded data, and which sequences are possible with the new names."""
     assert data.labels is not None
-    labels, orders = data.labels, _candidates(model, data, plan)
+    labels, orders = data.labels, likely_orders(model, data, schedule)
     known = (labels >= 0) & (labels < model.num_states)
 
     def score(order: Int[Array, " K"]) -> tuple[Array, Array]:
         # Renaming the labels instead of the model leaves the rounding at other sites the same.
         old_names = jnp.where(known, order.astype(labels.dtype)[labels.astype(jnp.int32)], labels)
-        return batch_log_likelihood(model, data._replace(labels=old_names), plan)
+        return total_log_likelihood(model, data._replace(labels=old_names), schedule)
 
     scores, ok = jax.vmap(score)(orders)
     if isinstance(model, BinarySymmetricHMM):
@@ -85,15 +80,15 @@ def aligned(model: Model, data: Data, plan: Plan) -> tuple[Model, Bool[Array, " 
         scores += jnp.where(honest & known.any(), _LOG_ODDS_OF_AN_HONEST_SENSOR, 0)
     rounding = 4 * jnp.finfo(scores.dtype).eps * (1 + jnp.abs(scores.max()))
     best = jnp.argmax(scores >= scores.max() - rounding)
-    return renamed(model, orders[best]), ok[best]
+    return model.with_order(orders[best]), ok[best]
 
 
 @partial(jax.jit, static_argnums=2)
-def _align_states(model: Any, data: Data, plan: Plan) -> tuple[Any, Bool[Array, "... batch"]]:
+def _align_states(model: Any, data: Data, schedule: Schedule) -> tuple[Any, Bool[Array, "... batch"]]:
     if isinstance(model, Committee):
-        members, ok = jax.vmap(lambda member: _align_states(member, data, plan))(model.members)
+        members, ok = jax.vmap(lambda member: _align_states(member, data, schedule))(model.members)
         return Committee.unchecked(members=members), ok
-    model, ok = aligned(model, flat(model, data), plan)
+    model, ok = aligned(model, data, schedule)
     return blanked(model, ok), ok
 
 
@@ -114,7 +109,7 @@ def align_states(
     """
     if labels is None:
         raise ValueError("labels is None; align_states names the states after the labels")
-    problem = Problem.of(model, obs, labels, lengths)
-    result, ok = _align_states(model, problem.compact, Plan.of(schedule))
-    problem.require(model, ok)
-    return result
+    problem = Problem.of(model, obs, labels, lengths, schedule)
+    result, ok = _align_states(problem.model, problem.data, problem.schedule)
+    problem.require(ok)
+    return problem.restored(result)

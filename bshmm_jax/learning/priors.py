@@ -8,8 +8,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from bshmm_jax.models.binary import BinarySymmetricHMM
-from bshmm_jax.models.checks import parameter, require
-from bshmm_jax.models.general import GaussianHMM
+from bshmm_jax._arrays import parameter, require
+from bshmm_jax.inference.problem import Problem
 
 
 class Prior(NamedTuple):
@@ -19,13 +19,16 @@ class Prior(NamedTuple):
     is flat, each unit more counts as one more observation, and 0 rules the entry out. The binary
     symmetric model has q ~ Beta(transition, transition + stay) and eps ~ Beta(emission, emission);
     as 2 x 2 matrices, these give the mean of the off-diagonal and the mean of the diagonal.
+    Of the families, only `Categorical` and `Gaussian` read a prior.
 
     Attributes:
         stay: is added to the diagonal of `transition`, for states that last.
         emission: for a Gaussian, the number of imagined observations that have the spread `std`:
             the variance is inverse-gamma(emission / 2, emission std² / 2).
-        mean, mean_std: a Gaussian state's mean is normal with these; by default, the data's.
-        std: by default, the noise that the differences between neighbouring sites suggest.
+        mean, mean_std: a Gaussian state's mean is normal with these; by default, the data's mean
+            and the distance between their extremes.
+        std: by default, the noise that the differences between neighbouring sites suggest, or the
+            state's own spread where that is clearly less.
 
     >>> import bshmm_jax as bs
     >>> start, prior = bs.BinarySymmetricHMM(0.2, 0.0), bs.Prior(transition=2, stay=4)
@@ -52,9 +55,7 @@ def _shapes(model: Any) -> dict[str, tuple[int, ...]]:
             "emission": (*model.h.shape, 2, 2),
         }
     shapes = {"initial": (states,), "transition": model.transition.shape, "stay": (states,)}
-    if isinstance(model, GaussianHMM):
-        return shapes | dict.fromkeys(("emission", "mean", "mean_std", "std"), model.mean.shape)
-    return shapes | ({"emission": model.emission.shape} if model.num_symbols else {})
+    return shapes | model.emission_family().prior_shapes()
 
 
 def _checked(value: Any, name: str, shape: tuple[int, ...], counts: bool, for_mode: bool) -> Array:
@@ -73,10 +74,15 @@ def _checked(value: Any, name: str, shape: tuple[int, ...], counts: bool, for_mo
         raise ValueError(f"{name} has shape {array.shape}, which does not fit {shape}") from None
 
 
-def checked_prior(prior: Any, model: Any, for_mode: bool) -> Prior:
-    """`prior` in the shapes of `model`, with `stay` added in, and None for what has no meaning."""
+def checked_prior(prior: Any, problem: Problem, for_mode: bool) -> Prior | None:
+    """`prior` in the problem's shapes, with `stay` added in, and None for what has no meaning."""
+    if prior is None:
+        return None
     if not isinstance(prior, Prior):
         raise TypeError(f"prior must be a bs.Prior, not {type(prior).__name__}")
+    model = problem.like
+    if prior.mean is not None and problem.origin.any():
+        prior = prior._replace(mean=parameter(prior.mean, "prior.mean") - problem.origin)
     tables = ["initial", "transition", *(["emission"] if model.num_symbols else [])]
     full: dict[str, Any] = dict.fromkeys(Prior._fields)
     for name, shape in _shapes(model).items():

@@ -1,5 +1,6 @@
 """What a fit returns, and what it says when it should not be trusted."""
 
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -7,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bshmm_jax._arrays import is_traced
+from bshmm_jax._arrays import is_traced, one_number
 from bshmm_jax.inference.data import Data
-from bshmm_jax.learning.problem import Free, blanked
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.learning.parameters import Free, blanked, constraint_of
 from bshmm_jax.models.binary import BinarySymmetricHMM
-from bshmm_jax.models.checks import parameter, require
 
+_SEQUENCES_FOR_EACH_BOND = 10
 # A search over q and eps finds correlations of about three standard errors in pure noise.
 _CLEAR_SIGNAL = 4**2
 
@@ -36,7 +38,7 @@ class Fit(NamedTuple):
     steps: Int[Array, ""]
 
 
-def finished(fit: Fit, ok: Bool[Array, " batch"]) -> Fit:
+def finished(fit: Fit, ok: Bool[Array, "*batch"]) -> Fit:
     """A loop's last state as a result: its history filled up, or blank if the data were bad."""
     history = fit.log_likelihoods
     history = history[jnp.minimum(jnp.arange(len(history)), fit.steps - 1)]
@@ -45,11 +47,7 @@ def finished(fit: Fit, ok: Bool[Array, " batch"]) -> Fit:
 
 
 def checked_tolerance(tol: Any) -> Any:
-    value = parameter(tol, "tol")
-    require(value, "tol", lambda x: x >= 0, "a tolerance is 0 or more")
-    if value.ndim:
-        raise ValueError(f"tol has shape {value.shape}, not one number")
-    return value
+    return one_number(tol, "tol", lambda x: x >= 0, "a tolerance is 0 or more")
 
 
 def _undetermined(model: BinarySymmetricHMM, data: Data, free: Free) -> bool:
@@ -59,7 +57,6 @@ def _undetermined(model: BinarySymmetricHMM, data: Data, free: Free) -> bool:
     1 gives one parameter; the other needs longer lags or labels.
     """
     sites = int(np.count_nonzero(np.asarray(data.obs) >= 0))
-    sites = sites if data.lengths is None else min(sites, int(np.sum(data.lengths)))
     labels = 0 if data.labels is None else np.count_nonzero(np.asarray(data.labels) >= 0)
     if labels >= max(sites / 2, 1):
         return False
@@ -75,11 +72,33 @@ def warn(message: str, depth: int = 1) -> None:
     warnings.warn(message, FitWarning, stacklevel=depth + 2)
 
 
-def reported(fit: Fit, data: Data, free: Free, tol: Any) -> Fit:
-    """`fit`, with a warning if it is concrete and doubtful. A tolerance of 0 asks for none."""
-    if is_traced(fit) or tol == 0:
+def _constant_channels(problem: Problem, free: Free) -> list[int]:
+    model = problem.model
+    if not model.site_shape or not {"scale", "covariance"} & {constraint_of(model, name) for name in free}:
+        return []
+    values = np.asarray(problem.data.obs).reshape(-1, math.prod(model.site_shape))
+    return np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values)).tolist()
+
+
+def reported(fit: Fit, problem: Problem, free: Free, tol: Any) -> Fit:
+    """`fit` in the data's own units, with a warning if it is concrete and doubtful.
+
+    A tolerance of 0 asks for none.
+    """
+    if is_traced(fit):
+        return fit._replace(model=problem.restored(fit.model))
+    model, data = problem.restored(fit.model), problem.data
+    fit, sequences = fit._replace(model=model), math.prod(problem.shape[:-1])
+    if tol == 0:
         return fit
-    model = fit.model
+    if model.fixed_length and {"transition", "J"} & set(free) and sequences < _SEQUENCES_FOR_EACH_BOND:
+        warn(
+            f"the transition varies along the chain, so each bond's was learned from {sequences} "
+            'sequence(s) alone; hold them with fixed="transition" (or "q"), or use one for all',
+            2,
+        )
+    if constant := _constant_channels(problem, free):
+        warn(f"channel {constant[0]} is constant, so it tells nothing about the states; leave it out", 2)
     if not fit.converged:
         early = fit.steps < len(fit.log_likelihoods)
         remedy = "try another start or optimizer" if early else "raise max_steps, or fit it again"

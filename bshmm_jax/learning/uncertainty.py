@@ -11,24 +11,17 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from bshmm_jax._arrays import is_traced
-from bshmm_jax.chain.schedule import Plan, Schedule
+from bshmm_jax._arrays import is_traced, parameter, require, vary_like
 from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.jobs import single
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.coordinates import Chart
-from bshmm_jax.learning.hessian import hessian
-from bshmm_jax.learning.problem import (
-    Free,
-    Names,
-    Problem,
-    blanked,
-    flat,
-    free_fields,
-)
+from bshmm_jax.learning.parameters import Free, Names, blanked, free_parameters
 from bshmm_jax.learning.results import warn
+from bshmm_jax.learning.statistics import total_log_likelihood
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax.models.committee import single
 
 _MOST_PARAMETERS = 2000
 # A parameter is undetermined if this share of its squared gradient lies along flat directions.
@@ -52,12 +45,19 @@ class _Curvature(NamedTuple):
         return jnp.where(undetermined, jnp.inf, unit[..., 0] * jnp.sqrt(variance))
 
 
+def _hessian(chart: Chart, data: Data, schedule: Schedule) -> Float[Array, "size size"]:
+    """A row at a time, so that memory does not grow with the number of parameters."""
+    # Inside shard_map, a gradient in what the devices share would be summed over them.
+    axes = jnp.eye(len(chart.origin), dtype=chart.origin.dtype)
+    origin, axes = vary_like((chart.origin, axes), (data, chart.model_at(chart.origin)))
+    slope = jax.grad(lambda x: total_log_likelihood(chart.model_at(x), data, schedule)[0])
+    return lax.map(lambda axis: jax.jvp(slope, (origin,), (axis,))[1], axes)
+
+
 @partial(jax.jit, static_argnums=(2, 3))
-def _curvature(
-    model: Model, data: Data, free: Free, plan: Plan
-) -> tuple[_Curvature, Bool[Array, " batch"]]:
-    data, chart = flat(model, data), Chart.around(model, free)
-    second, ok = hessian(chart, data, plan)
+def _curvature(model: Model, data: Data, free: Free, schedule: Schedule) -> tuple[_Curvature, Bool[Array, "*batch"]]:
+    chart, (_, ok) = Chart.around(model, free), total_log_likelihood(model, data, schedule)
+    second = _hessian(chart, data, schedule)
     diagonal = -jnp.diagonal(second)
     curved = chart.independent & (diagonal > 0)
     # With a unit diagonal, a small eigenvalue means a flat direction, whatever the units.
@@ -69,17 +69,14 @@ def _curvature(
     return blanked(_Curvature(axes, information), ok), ok
 
 
-def _measured(
-    model: Model, obs: Any, labels: Any, lengths: Any, free: Free, schedule: str
-) -> _Curvature:
-    problem = Problem.of(model, obs, labels, lengths)
-    if (size := sum(getattr(model, name).size for name in free)) > _MOST_PARAMETERS:
+def _measured(problem: Problem, free: Free) -> _Curvature:
+    if (size := sum(problem.model.parameters_by_name()[name].size for name in free)) > _MOST_PARAMETERS:
         raise ValueError(
             f"the model has {size} free values, and standard errors take at most "
             f"{_MOST_PARAMETERS}; hold some with fixed="
         )
-    curvature, ok = _curvature(model, problem.compact, free, Plan.of(schedule))
-    problem.require(model, ok)
+    curvature, ok = _curvature(problem.model, problem.data, free, problem.schedule)
+    problem.require(ok)
     return curvature
 
 
@@ -87,10 +84,11 @@ def _measured(
 def _slopes(model: Model, curvature: _Curvature, free: Free) -> dict[str, Array]:
     """The change of each parameter along each axis, which is last."""
     chart = Chart.around(model, free)
-    names = (*model.fields, "q", "eps") if isinstance(model, BinarySymmetricHMM) else model.fields
 
     def parameters(x: Array) -> dict[str, Array]:
-        return {name: getattr(chart.model_at(x), name) for name in names}
+        moved = chart.model_at(x)
+        flips = {"q": moved.q, "eps": moved.eps} if isinstance(moved, BinarySymmetricHMM) else {}
+        return moved.parameters_by_name() | flips
 
     def along(axis: Array) -> dict[str, Array]:
         return jax.jvp(parameters, (chart.origin,), (axis,))[1]
@@ -119,9 +117,9 @@ def standard_errors(
     >>> round(float(errors["eps"]), 4)  # √(0.25 * 0.75 / 100)
     0.0433
     """
-    model = single(model, "standard_errors")
-    free = free_fields(model, fixed)
-    curvature = _measured(model, obs, labels, lengths, free, schedule)
+    problem = Problem.of(single(model, "standard_errors"), obs, labels, lengths, schedule)
+    model, free = problem.model, free_parameters(model, fixed)
+    curvature = _measured(problem, free)
     errors = jax.tree.map(partial(_error, curvature), _slopes(model, curvature, free))
     if is_traced(errors):
         return errors
@@ -164,8 +162,8 @@ def regime_probability(
         raise ValueError("only a BinarySymmetricHMM with one q and one eps has a regime")
     m = parameter(model.regime if regime is None else regime, "regime")
     require(m, "regime", lambda m: (m >= 1) & (m % 1 == 0), "regimes are whole numbers from 1")
-    free = free_fields(model, fixed)
-    curvature = _measured(model, obs, labels, lengths, free, schedule)
+    free = free_parameters(model, fixed)
+    curvature = _measured(Problem.of(model, obs, labels, lengths, schedule), free)
     return _regime_probability(model, curvature, jnp.asarray(m, model.dtype), free)
 
 

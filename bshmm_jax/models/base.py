@@ -1,7 +1,5 @@
 """What every model is: a frozen pytree with a chain of states and evidence about them."""
 
-import dataclasses
-import inspect
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
@@ -10,62 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from bshmm_jax.chain.factors import Factor
-from bshmm_jax.models.checks import check_chain, parameter
+from bshmm_jax._arrays import AnyArray, check_distributions, parameter
+from bshmm_jax._pytrees import Frozen
+from bshmm_jax.emissions.base import Emission
+from bshmm_jax.kernels.chain import Chain, Weights
 
 STACKED = "the model is a stack of models; use jax.vmap over it, or wrap it in bs.Committee"
-
-
-class Frozen:
-    """Makes a subclass an immutable pytree whose children are its annotated attributes.
-
-    Unflattening skips `__init__`, since JAX fills pytrees with tangents, shapes and other things
-    that are no valid parameters.
-    """
-
-    fields: ClassVar[tuple[str, ...]] = ()
-
-    def __init_subclass__(cls) -> None:
-        own = [
-            name
-            for name, kind in inspect.get_annotations(cls).items()
-            if "ClassVar" not in str(kind)
-        ]
-        cls.fields = tuple(dict.fromkeys((*cls.fields, *own)))
-        jax.tree_util.register_pytree_with_keys(
-            cls,
-            lambda self: ([(jax.tree_util.GetAttrKey(f), vars(self)[f]) for f in cls.fields], None),
-            lambda _, children: cls.unchecked(**dict(zip(cls.fields, children, strict=True))),
-        )
-
-    @classmethod
-    def unchecked(cls, **fields: Any) -> Self:
-        """An instance with exactly these fields, neither validated nor cast."""
-        instance = object.__new__(cls)
-        vars(instance).update(fields)
-        return instance
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise dataclasses.FrozenInstanceError(f"cannot set {name}: build a new model instead")
-
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={brief(vars(self)[name])}" for name in self.fields)
-        return f"{type(self).__name__}({fields})"
-
-
-def brief(value: Any) -> str:
-    """A small concrete array's values, and the type and shape of any other array."""
-    if isinstance(value, jax.core.Tracer) or not isinstance(value, jax.Array | np.ndarray):
-        return repr(value)
-    if value.size > 16:
-        return f"{value.dtype}[{', '.join(map(str, value.shape))}]"
-    if value.ndim == 0:
-        return f"{value.item():.4g}"
-    return f"[{', '.join(brief(np.asarray(row)) for row in np.asarray(value))}]"
+CHAIN = ("initial", "transition")
 
 
 class Model(Frozen, ABC):
-    """A hidden Markov model, as inference sees it. The methods take one sequence."""
+    """A hidden Markov model, as inference sees it.
+
+    Its methods have long names, so that they leave the short ones to a subclass's parameters.
+    """
 
     @property
     @abstractmethod
@@ -96,39 +52,62 @@ class Model(Frozen, ABC):
         """Raises ValueError if the parameters have a batch axis."""
 
     @abstractmethod
-    def initial_factor(self) -> Factor:
-        """(K,)"""
+    def weigh_chain(self, obs: AnyArray, labels: Any = None, lengths: Any = None) -> Chain:
+        """The weights that the model puts on a batch of encoded sequences."""
 
-    @abstractmethod
-    def transition_factor(self) -> Factor:
-        """(K, K), or (N - 1, K, K)"""
-
-    @abstractmethod
-    def evidence_factor(self, obs: Shaped[Array, "N ..."]) -> Factor:
-        """(N, K): the likelihood of each state at each site, and 1 at a gap."""
+    def weigh_paths(self, obs: AnyArray, labels: Any = None, lengths: Any = None) -> Chain:
+        """A chain with the same MAP paths, whose ties are as exact as they can be made."""
+        return self.weigh_chain(obs, labels, lengths).in_logarithms()
 
     @abstractmethod
     def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Shaped[Array, "N ..."]:
         """Draws an observation for each of the states."""
 
-    # Real-valued observations only: the alphabet says which symbols are valid.
-    obs_rule: ClassVar[str] = "observations are finite, and a gap is NaN in every channel"
+    @abstractmethod
+    def with_order(self, order: Int[Array, " K"]) -> Self:
+        """The model whose state k is the old state `order[k]`."""
 
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        """Which observed values keep to `obs_rule`."""
-        return jnp.isfinite(obs) | self.gaps(obs)
+    def parameters_by_name(self) -> dict[str, Array]:
+        """What can be learned, by name."""
+        return {name: vars(self)[name] for name in self.fields}
 
-    def gaps(self, obs: Float[Array, "..."]) -> Bool[Array, "..."]:
-        """Which sites are NaN in every channel; the channel axes are kept, at size 1."""
-        return jnp.isnan(obs).all(tuple(range(-len(self.site_shape), 0)), keepdims=True)
+    def with_parameters(self, **parameters: Array) -> Self:
+        """The model with other values for some `parameters`, unchecked."""
+        return self.unchecked(**{**vars(self), **parameters})
+
+    def origin_of_readings(self) -> np.ndarray:
+        """What to subtract from readings, in float64, before they are cast."""
+        return np.zeros(())
+
+    def with_offset(self, offset: np.ndarray) -> Self:
+        """The model of readings that are greater by `offset`."""
+        return self
+
+
+def checked_chain(initial: Any, transition: Any) -> dict[str, AnyArray]:
+    initial, transition = parameter(initial, "initial"), parameter(transition, "transition")
+    if initial.ndim != 1 or initial.size == 0:
+        raise ValueError(
+            f"initial has shape {initial.shape}, not (states,); for many models, use jax.vmap"
+        )
+    states = len(initial)
+    if transition.ndim not in (2, 3) or transition.shape[-2:] != (states, states):
+        raise ValueError(
+            f"transition has shape {transition.shape}; {states} states need "
+            f"({states}, {states}), or (sites - 1, {states}, {states})"
+        )
+    check_distributions(initial, "initial")
+    check_distributions(transition, "transition")
+    return {"initial": initial, "transition": transition}
 
 
 class HMM(Model):
-    """The base class of an emission family.
+    """The base class of models with any number of states.
 
     A subclass annotates its parameters, which follow `initial` and `transition` in the
     constructor, and defines `log_density`. With `emit` it can be sampled too. Observations are
-    floats, one a site unless `site_shape` is overridden, and NaN is a gap.
+    floats, one a site unless `site_shape` is overridden, and NaN is a gap. A subclass of
+    `emissions.Emission` is no longer to write, and can be fitted in more ways.
 
     >>> import jax, bshmm_jax as bs
     >>> class PoissonHMM(bs.HMM):
@@ -143,12 +122,11 @@ class HMM(Model):
     initial: Float[Array, " K"]
     transition: Float[Array, "*bonds K K"]
 
+    obs_rule: ClassVar[str] = Emission.obs_rule
+
     def __init__(self, *values: Any, **named: Any) -> None:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature([inspect.Parameter(name, kind) for name in self.fields])
-        given = signature.bind(*values, **named).arguments
-        arrays = {name: parameter(value, name) for name, value in given.items()}
-        check_chain(arrays["initial"], arrays["transition"])
+        arrays = {name: parameter(x, name) for name, x in self._bound(*values, **named).items()}
+        checked_chain(arrays["initial"], arrays["transition"])
         self.check(**arrays)
         vars(self).update({name: jnp.asarray(x).astype(float) for name, x in arrays.items()})
 
@@ -161,7 +139,7 @@ class HMM(Model):
 
     @property
     def fixed_length(self) -> int | None:
-        return len(self.transition) + 1 if self.transition.ndim == 3 else None
+        return self.transition.shape[0] + 1 if self.transition.ndim == 3 else None
 
     def log_density(self, obs: Float[Array, "N ..."]) -> Float[Array, "N K"]:
         """log p(obs[t] | state k) at each site t. Gaps arrive as 1, and their rows are ignored."""
@@ -173,22 +151,55 @@ class HMM(Model):
             f"{type(self).__name__} cannot be sampled: it defines no emit(key, states)"
         )
 
+    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
+        """Which observed values keep to `obs_rule`."""
+        return jnp.isfinite(obs) | self.gaps(obs)
+
+    def gaps(self, obs: Float[Array, "..."]) -> Bool[Array, "..."]:
+        """Which sites are NaN in every channel; the channel axes are kept, at size 1."""
+        return jnp.isnan(obs).all(tuple(range(-len(self.site_shape), 0)), keepdims=True)
+
+    def emission_family(self) -> Emission:
+        """All of the model but its chain."""
+        return Subclassed.unchecked(model=self)
+
+    def with_emission_family(self, family: Any) -> Self:
+        return self.with_parameters(**family.parameters())
+
     def check_unbatched(self) -> None:
         if self.initial.ndim != 1:
             raise ValueError(STACKED)
 
-    def initial_factor(self) -> Factor:
-        return Factor.of_probability(self.initial)
-
-    def transition_factor(self) -> Factor:
-        return Factor.of_probability(self.transition)
-
-    def evidence_factor(self, obs: Shaped[Array, "N ..."]) -> Factor:
-        gaps = self.gaps(obs)
-        log_density = self.log_density(jnp.where(gaps, 1, obs))
-        if log_density.shape != (len(obs), self.num_states):
+    def weigh_chain(self, obs: AnyArray, labels: Any = None, lengths: Any = None) -> Chain:
+        evidence = self.emission_family().evidence(obs)
+        if isinstance(evidence, Weights) and evidence.log.shape[-1] != self.num_states:
             raise ValueError(
-                f"{type(self).__name__}.log_density gave shape {log_density.shape}, "
-                f"not (sites, states) = {(len(obs), self.num_states)}"
+                f"log_density gave shape {evidence.log.shape[-2:]}, not (sites, states) with the "
+                f"{self.num_states} states of this {type(self).__name__}"
             )
-        return Factor.of_log(jnp.where(gaps.reshape(-1, 1), 0, log_density))
+        return Chain(Weights.of(self.initial), Weights.of(self.transition), evidence, labels, lengths)
+
+    def with_order(self, order: Int[Array, " K"]) -> Self:
+        model = self.with_emission_family(self.emission_family().renamed(order))
+        return model.with_parameters(initial=self.initial[order], transition=self.transition[..., order, :][..., order])
+
+
+class Subclassed(Emission):
+    """The emissions of a user's subclass of `HMM`."""
+
+    model: HMM
+
+    site_shape = property(lambda self: self.model.site_shape)
+    obs_rule = property(lambda self: self.model.obs_rule)  # type: ignore[assignment]
+
+    def log_density(self, obs: Float[Array, "N ..."]) -> Float[Array, "N K"]:
+        return self.model.log_density(obs)
+
+    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
+        return self.model.accepts(obs)
+
+    def parameters(self) -> dict[str, Array]:
+        return {name: vars(self.model)[name] for name in self.model.fields if name not in CHAIN}
+
+    def replace(self, **parameters: Array) -> Self:
+        return self.unchecked(model=self.model.unchecked(**{**vars(self.model), **parameters}))

@@ -6,13 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
+from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray, UInt32
 
-from bshmm_jax._arrays import is_traced
-from bshmm_jax.chain.factors import Factor
+from bshmm_jax._arrays import AnyArray, is_code, is_traced, parameter, require
+from bshmm_jax._pytrees import brief
+from bshmm_jax.emissions.categorical import Categorical
+from bshmm_jax.kernels.chain import Chain, Symbols, Weights
 from bshmm_jax.models import couplings
-from bshmm_jax.models.base import STACKED, Model, brief
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax.models.base import STACKED, Model
+
+# What a mismatch costs in whole-number scores.
+_MISMATCH = 4
 
 
 def _coupling(value: ArrayLike, name: str) -> Float[Array, "..."]:
@@ -34,35 +38,48 @@ def _require_scalars(**values: Any) -> None:
             )
 
 
-def flips(
-    key: PRNGKeyArray, coupling: Float[Array, "*#sites"], count: int, first_is_fair: bool = False
-) -> Bool[Array, " count"]:
-    """Independent flips at the probability that belongs to `coupling`, to within 2^-32."""
-    threshold = (couplings.flip_probability(jnp.abs(coupling)) * 2.0**32).astype(jnp.uint32)
-    if first_is_fair:
-        threshold = jnp.where(jnp.arange(count) == 0, jnp.uint32(2**31), threshold)
-    return (jax.random.bits(key, (count,), jnp.uint32) < threshold) ^ (coupling < 0)
+def flip_threshold(coupling: Float[Array, "*n"]) -> UInt32[Array, "*n"]:
+    """A random word below this is the rarer outcome, to within 2^-32."""
+    return (couplings.flip_probability(jnp.abs(coupling)) * 2.0**32).astype(jnp.uint32)
 
 
-def symmetric_matrix(same: Float[Array, "*n"], other: Float[Array, "*n"]) -> Float[Array, "*n 2 2"]:
-    diagonal = jnp.eye(2, dtype=bool).reshape(*[1] * same.ndim, 2, 2)
+def _symmetric(same: Float[Array, "*n"], other: Float[Array, "*n"]) -> Float[Array, "*n 2 2"]:
+    diagonal = np.eye(2, dtype=bool).reshape(*[1] * same.ndim, 2, 2)
     return jnp.where(diagonal, same[..., None, None], other[..., None, None])
 
 
-def symmetric_evidence(
-    obs: Int8[Array, " N"], match: Float[Array, "*#N"], mismatch: Float[Array, "*#N"]
-) -> Float[Array, "N 2"]:
-    """`match` for the observed state, `mismatch` for the other, and 0 for both at a gap."""
-    matches = obs[:, None] == jnp.arange(2, dtype=obs.dtype)[None]
-    return jnp.where(
-        obs[:, None] < 0, 0, jnp.where(matches, match.reshape(-1, 1), mismatch.reshape(-1, 1))
-    )
+def _table(coupling: Float[Array, "*n"]) -> Float[Array, "*n 2 2"]:
+    return _symmetric(couplings.flip_probability(-coupling), couplings.flip_probability(coupling))
 
 
-def _log_probabilities(
-    coupling: Float[Array, "*n"],
-) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
-    return jax.nn.log_sigmoid(2 * coupling), jax.nn.log_sigmoid(-2 * coupling)
+@jax.jit
+def _weights(J: Array, h: Array) -> tuple[Weights, Weights, Weights]:
+    def of(coupling: Array) -> Weights:
+        logs = _symmetric(couplings.log_flip(-coupling), couplings.log_flip(coupling))
+        return Weights(logs, _table(coupling))
+
+    return Weights(jnp.full(2, -np.log(2), J.dtype)), of(J), of(h)
+
+
+@jax.jit
+def _whole_scores(J: Array, h: Array) -> tuple[Weights, Weights, Weights]:
+    """Scores with the model's MAP paths that add without rounding, for any signs and sizes."""
+
+    def of(coupling: Array, cost: Any) -> Weights:
+        loss = -jnp.where(jnp.isfinite(coupling), cost, jnp.abs(coupling))
+        return Weights(_symmetric(jnp.where(coupling >= 0, 0, loss), jnp.where(coupling <= 0, 0, loss)))
+
+    return Weights(jnp.zeros(2, J.dtype)), of(J, couplings.flip_cost(J, h)), of(h, _MISMATCH)
+
+
+@jax.jit
+def _site_by_site(tables: Weights, obs: Int8[Array, "*batch N"]) -> Weights:
+    def column(table: Any, gap: float) -> Float[Array, "*batch N 2"]:
+        table, seen = jnp.broadcast_to(table, (*obs.shape, 2, 2)), obs[..., None]
+        return jnp.where(seen < 0, gap, jnp.where(seen == 1, table[..., 1], table[..., 0]))
+
+    log = jnp.where(is_code(obs, 2)[..., None], column(tables.log, 0), jnp.nan)
+    return Weights(log, column(tables.probability, 1))
 
 
 class BinarySymmetricHMM(Model):
@@ -110,12 +127,12 @@ class BinarySymmetricHMM(Model):
     @property
     def q(self) -> Float[Array, "*bonds"]:
         """The probability that the state flips from one site to the next."""
-        return jax.nn.sigmoid(-2 * self.J)
+        return couplings.flip_probability(self.J)
 
     @property
     def eps(self) -> Float[Array, "*sites"]:
         """The probability that a symbol differs from its state."""
-        return jax.nn.sigmoid(-2 * self.h)
+        return couplings.flip_probability(self.h)
 
     @property
     def regime(self) -> Int[Array, ""]:
@@ -132,12 +149,12 @@ class BinarySymmetricHMM(Model):
     @property
     def transition(self) -> Float[Array, "*bonds 2 2"]:
         """The transition matrix, or one for each bond."""
-        return symmetric_matrix(jax.nn.sigmoid(2 * self.J), self.q)
+        return _table(self.J)
 
     @property
     def emission(self) -> Float[Array, "*sites 2 2"]:
         """P(symbol | state), with a row for each state; one matrix a site if `eps` varies."""
-        return symmetric_matrix(jax.nn.sigmoid(2 * self.h), self.eps)
+        return _table(self.h)
 
     @property
     def num_states(self) -> int:
@@ -149,23 +166,35 @@ class BinarySymmetricHMM(Model):
 
     @property
     def fixed_length(self) -> int | None:
-        return len(self.J) + 1 if self.J.ndim else None
+        return self.J.shape[0] + 1 if self.J.ndim else None
 
     def check_unbatched(self) -> None:
         if self.J.ndim > 1 or self.h.shape not in ((), (self.J.size + 1,) * self.J.ndim):
             raise ValueError(STACKED)
 
-    def initial_factor(self) -> Factor:
-        return Factor.of_log(jnp.log(self.initial))
+    def weigh_chain(self, obs: AnyArray, labels: Any = None, lengths: Any = None) -> Chain:
+        initial, transition, table = _weights(self.J, self.h)
+        evidence = _site_by_site(table, obs) if self.h.ndim else Symbols(table, obs)
+        return Chain(initial, transition, evidence, labels, lengths)
 
-    def transition_factor(self) -> Factor:
-        return Factor.of_log(symmetric_matrix(*_log_probabilities(self.J)))
+    def weigh_paths(self, obs: AnyArray, labels: Any = None, lengths: Any = None) -> Chain:
+        if self.J.ndim:
+            return super().weigh_paths(obs, labels, lengths)
+        initial, transition, table = _whole_scores(self.J, self.h)
+        return Chain(initial, transition, Symbols(table, obs), labels, lengths, whole=True)
 
-    def evidence_factor(self, obs: Int8[Array, " N"]) -> Factor:
-        return Factor.of_log(symmetric_evidence(obs, *_log_probabilities(self.h)))
+    def emission_family(self) -> Categorical:
+        """The law of a symbol, if it is the same at every site."""
+        if self.h.ndim:
+            raise ValueError("this needs one eps for the whole chain, and the model has one a site")
+        return Categorical.unchecked(probabilities=self.emission)
 
     def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Int8[Array, " N"]:
-        return states.astype(jnp.int8) ^ flips(key, self.h, len(states)).astype(jnp.int8)
+        rare = jax.random.bits(key, states.shape, jnp.uint32) < flip_threshold(self.h)
+        return states.astype(jnp.int8) ^ (rare ^ (self.h < 0)).astype(jnp.int8)
+
+    def with_order(self, order: Int[Array, " 2"]) -> Self:
+        return self.with_parameters(h=jnp.where(order[0] == 0, self.h, -self.h))
 
     def __repr__(self) -> str:
         if is_traced(self) or not all(isinstance(x, jax.Array) for x in (self.J, self.h)):

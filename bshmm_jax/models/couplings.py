@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax._arrays import parameter, require
 
 BOUNDARY_TOLERANCE = 1e-6
 # The highest regime whose whole-number scores float32 still adds exactly.
@@ -17,13 +17,35 @@ def coupling(p: ArrayLike) -> Float[Array, "..."]:
     require(
         parameter(p, "p"), "p", lambda p: (p >= 0) & (p <= 1), "a probability lies between 0 and 1"
     )
-    p = jnp.asarray(p, dtype=float)
-    return (jnp.log1p(-p) - jnp.log(p)) / 2
+    return _coupling(jnp.asarray(p, dtype=float))
 
 
 def flip_probability(c: ArrayLike) -> Float[Array, "..."]:
     """1 / (1 + exp(2c)), the inverse of `coupling`."""
-    return jax.nn.sigmoid(-2 * jnp.asarray(c, dtype=float))
+    return _flip_probability(jnp.asarray(c, dtype=float))
+
+
+def log_flip(c: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """The logarithm of `flip_probability`, which keeps one too small for a float."""
+    finite = jax.nn.log_sigmoid(-2 * jnp.where(jnp.isinf(c), 0, c))
+    sure = jnp.log(_flip_probability(jnp.where(c == -jnp.inf, c, 0)))
+    return jnp.where(c == jnp.inf, -jnp.inf, jnp.where(c == -jnp.inf, sure, finite))
+
+
+# At a probability of 0 or 1 the coupling is infinite and has no slope. Its tangent there stands for
+# minus the probability's, so that derivatives in q and eps come through.
+@jax.custom_jvp
+def _coupling(p: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return (jnp.log1p(-p) - jnp.log(p)) / 2
+
+
+@jax.custom_jvp
+def _flip_probability(c: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return jax.nn.sigmoid(-2 * c)
+
+
+_coupling.defjvps(lambda dp, c, p: -dp / jnp.where(jnp.isinf(c), 1, 2 * p * (1 - p)))
+_flip_probability.defjvps(lambda dc, p, c: -dc * jnp.where(jnp.isinf(c), 1, 2 * p * _flip_probability(-c)))
 
 
 def _ratio(J: ArrayLike, h: ArrayLike) -> Float[Array, "..."]:

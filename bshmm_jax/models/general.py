@@ -1,47 +1,111 @@
-"""Models with any number of states."""
+"""Models with any number of states: a chain and an emission family."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from bshmm_jax._arrays import index_dtype
-from bshmm_jax.chain.factors import Factor
-from bshmm_jax.chain.states import draw
-from bshmm_jax.models.base import HMM
-from bshmm_jax.models.checks import check_distributions, require
+from bshmm_jax._arrays import check_distributions, parameter
+from bshmm_jax.emissions.base import Emission
+from bshmm_jax.emissions.categorical import Categorical
+from bshmm_jax.emissions.classifier import LogLikelihoods
+from bshmm_jax.emissions.gaussian import Gaussian
+from bshmm_jax.models.base import CHAIN, HMM, checked_chain
 
 Numbers = ArrayLike | Sequence[Any]
 
-_SELECT_LIMIT = 8
-_GATHER_CHUNK = 4096
+
+class _OfFamily(HMM):
+    """A model that leaves its observations to `emission_family()`."""
+
+    def _set(self, initial: Numbers, transition: Numbers, family: Emission) -> None:
+        chain = checked_chain(initial, transition)
+        if family.num_states not in (None, len(chain["initial"])):
+            shapes = ", ".join(f"{k} has shape {x.shape}" for k, x in family.parameters().items())
+            raise ValueError(
+                f"initial has {len(chain['initial'])} states, but the emissions have "
+                f"{family.num_states}: {shapes}"
+            )
+        vars(self).update(vars(self.of_family(family, **{k: jnp.asarray(x, float) for k, x in chain.items()})))
+        if type(self).check is not HMM.check:
+            self.check(**{name: parameter(x, name) for name, x in vars(self).items()})
+
+    @classmethod
+    def of_family(cls, family: Any, **chain: Array) -> Self:
+        """An unchecked model of this class."""
+        return cls.unchecked(**chain, **family.parameters())
+
+    def with_emission_family(self, family: Any) -> Self:
+        return self.unchecked(**{**vars(self), **vars(self.of_family(family))})
+
+    @property
+    def site_shape(self) -> tuple[int, ...]:
+        return self.emission_family().site_shape
+
+    @property
+    def num_symbols(self) -> int | None:
+        return self.emission_family().num_symbols
+
+    def log_density(self, obs: Shaped[Array, "N ..."]) -> Float[Array, "N K"]:
+        return self.emission_family().log_density(obs)
+
+    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
+        return self.emission_family().accepts(obs)
+
+    def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Shaped[Array, "N ..."]:
+        return self.emission_family().draw(key, states.astype(jnp.int32))
+
+    def origin_of_readings(self) -> np.ndarray:
+        return self.emission_family().origin()
+
+    def with_offset(self, offset: np.ndarray) -> Self:
+        return self.with_emission_family(self.emission_family().shifted(offset))
 
 
-def look_up(table: Float[Array, "M K"], symbols: Int[Array, " N"]) -> Float[Array, "N K"]:
-    """The row of each symbol; any symbol outside 0..M-2 gets the last row.
+class EmissionHMM(_OfFamily):
+    """A chain whose states emit by any family of `bs.emissions`, or by one of your own.
 
-    The gradient of a plain gather is one running sum, which float32 gets wrong by percents over
-    10^7 sites. Selections, and gathers from a copy of the table for each chunk, sum in a tree.
+    Args:
+        initial: (K,), the distribution of the first state.
+        transition: (K, K), or (N - 1, K, K) to vary along the chain. Rows sum to 1.
+        emission: the family. `fixed=` and standard errors use the names of its parameters.
+
+    >>> import bshmm_jax as bs
+    >>> model = bs.EmissionHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], bs.emissions.Poisson([1, 8]))
+    >>> model.emission
+    Poisson(rate=[1, 8])
     """
-    last = len(table) - 1
-    if last <= _SELECT_LIMIT:
-        rows = table[None, last]
-        for symbol in range(last):
-            rows = jnp.where(symbols[:, None] == symbol, table[None, symbol], rows)
-        return rows
-    index = jnp.where(symbols < 0, last, symbols.astype(jnp.int32))
-    size = min(len(index), max(_GATHER_CHUNK, last))
-    chunks = jnp.pad(index, (0, -len(index) % size)).reshape(-1, size, 1)
-    copies = jnp.broadcast_to(table, (len(chunks), *table.shape))
-    rows = jnp.take_along_axis(copies, chunks, axis=1, mode="clip")
-    return rows.reshape(-1, table.shape[1])[: len(index)]
+
+    emission: Any
+
+    def __init__(self, initial: Numbers, transition: Numbers, emission: Emission) -> None:
+        if not isinstance(emission, Emission):
+            raise TypeError(
+                f"emission must be a family such as bs.emissions.Poisson([1, 8]), not {emission!r}"
+            )
+        if taken := set(CHAIN) & set(emission.parameters()):
+            raise ValueError(f"a family's parameter cannot be called {taken.pop()}")
+        self._set(initial, transition, emission)
+
+    @classmethod
+    def of_family(cls, family: Any, **chain: Array) -> Self:
+        return cls.unchecked(**chain, emission=family)
+
+    def emission_family(self) -> Emission:
+        return self.emission
+
+    def parameters_by_name(self) -> dict[str, Array]:
+        return {"initial": self.initial, "transition": self.transition, **self.emission.parameters()}
+
+    def with_parameters(self, **parameters: Array) -> Self:
+        chain = {name: parameters.pop(name, vars(self)[name]) for name in CHAIN}
+        return self.of_family(self.emission.replace(**parameters), **chain)
 
 
-class CategoricalHMM(HMM):
+class CategoricalHMM(_OfFamily):
     """A model whose states emit symbols, on one channel or on several independent ones.
 
     Args:
@@ -58,38 +122,24 @@ class CategoricalHMM(HMM):
     emission: Float[Array, "K *D M"]
 
     def __init__(self, initial: Numbers, transition: Numbers, emission: Numbers) -> None:
-        super().__init__(initial, transition, emission)
-
-    def check(self, **parameters: Any) -> None:
-        emission, states = parameters["emission"], len(parameters["initial"])
-        if emission.ndim not in (2, 3) or len(emission) != states or emission.size == 0:
+        table = parameter(emission, "emission")
+        if table.ndim not in (2, 3) or table.size == 0:
             raise ValueError(
-                f"emission has shape {emission.shape}; {states} states need "
-                f"({states}, symbols) or ({states}, channels, symbols)"
+                f"emission has shape {table.shape}, not (states, symbols) or "
+                "(states, channels, symbols)"
             )
-        check_distributions(emission, "emission")
+        check_distributions(table, "emission")
+        self._set(initial, transition, Categorical(table))
 
-    @property
-    def site_shape(self) -> tuple[int, ...]:
-        return self.emission.shape[1:-1]
+    @classmethod
+    def of_family(cls, family: Any, **chain: Array) -> Self:
+        return cls.unchecked(**chain, emission=family.probabilities)
 
-    @property
-    def num_symbols(self) -> int:
-        return self.emission.shape[-1]
-
-    def evidence_factor(self, obs: Int[Array, "N *D"]) -> Factor:
-        with_gap = jnp.concatenate([self.emission, jnp.ones_like(self.emission[..., :1])], -1)
-        table = Factor.of_probability(with_gap.T)
-        if not self.site_shape:
-            return Factor(*(look_up(field, obs) for field in table))
-        return Factor(*(jax.vmap(look_up, 1)(field, obs) for field in table)).product(0)
-
-    def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Int[Array, "N *D"]:
-        bits = jax.random.bits(key, (len(states), *self.site_shape, 1), jnp.uint32)
-        return draw(self.emission[states], bits, -1)[..., 0].astype(index_dtype(self.num_symbols))
+    def emission_family(self) -> Emission:
+        return Categorical.unchecked(probabilities=self.emission)
 
 
-class GaussianHMM(HMM):
+class GaussianHMM(_OfFamily):
     """A model whose states emit normal values, on one channel or on several independent ones.
 
     Args:
@@ -107,54 +157,14 @@ class GaussianHMM(HMM):
     mean: Float[Array, "K *D"]
     std: Float[Array, "K *D"]
 
-    obs_rule: ClassVar[str] = "observations are finite in the model's float type; NaN marks a gap"
-
     def __init__(self, initial: Numbers, transition: Numbers, mean: Numbers, std: Numbers) -> None:
-        super().__init__(initial, transition, mean, std)
+        self._set(initial, transition, Gaussian(mean, std))
 
-    def check(self, **parameters: Any) -> None:
-        mean, std, states = parameters["mean"], parameters["std"], len(parameters["initial"])
-        if (
-            mean.ndim not in (1, 2)
-            or len(mean) != states
-            or std.shape != mean.shape
-            or not mean.size
-        ):
-            raise ValueError(
-                f"mean has shape {mean.shape} and std {std.shape}; {states} states need both "
-                f"to be ({states},) or both ({states}, channels)"
-            )
-        limits = np.finfo(jnp.result_type(float))
-        require(mean, "mean", lambda x: np.abs(x) <= limits.max, "a mean is finite")
-        require(
-            std,
-            "std",
-            lambda x: (x >= limits.tiny) & (x <= limits.max),
-            "it must be positive and finite",
-        )
-
-    @property
-    def site_shape(self) -> tuple[int, ...]:
-        return self.mean.shape[1:]
-
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        return ~jnp.isinf(obs)
-
-    def evidence_factor(self, obs: Float[Array, "N *D"]) -> Factor:
-        gaps = jnp.isnan(obs)[:, None]
-        # The gaps are filled first, so that their NaN cannot reach a gradient.
-        z = jnp.where(gaps, 0, obs[:, None] - self.mean[None]) / self.std[None]
-        log_density = jnp.where(
-            gaps, 0, -(z**2 + np.log(2 * np.pi).item()) / 2 - jnp.log(self.std)[None]
-        )
-        return Factor.of_log(log_density.sum(-1) if self.site_shape else log_density)
-
-    def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Float[Array, "N *D"]:
-        noise = jax.random.normal(key, (len(states), *self.site_shape), self.dtype)
-        return self.mean[states] + self.std[states] * noise
+    def emission_family(self) -> Emission:
+        return Gaussian.unchecked(mean=self.mean, std=self.std)
 
 
-class LogLikelihoodHMM(HMM):
+class LogLikelihoodHMM(_OfFamily):
     """A chain whose evidence comes from elsewhere, such as a neural network.
 
     Its observations, shaped (..., N, K), are log p(data at site t | state k). A row of NaN is a
@@ -170,19 +180,8 @@ class LogLikelihoodHMM(HMM):
     [0, 0, 0]
     """
 
-    obs_rule: ClassVar[str] = (
-        "log-likelihoods are finite or -inf, and a gap is a whole row of NaN, not part of one"
-    )
-
     def __init__(self, initial: Numbers, transition: Numbers) -> None:
-        super().__init__(initial, transition)
+        self._set(initial, transition, LogLikelihoods.unchecked(like=None))
 
-    @property
-    def site_shape(self) -> tuple[int, ...]:
-        return (self.num_states,)
-
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        return (obs < jnp.inf) | self.gaps(obs)
-
-    def log_density(self, obs: Float[Array, "N K"]) -> Float[Array, "N K"]:
-        return obs
+    def emission_family(self) -> Emission:
+        return LogLikelihoods.unchecked(like=self.initial)

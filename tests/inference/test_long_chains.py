@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bshmm_jax as bs
-from bshmm_jax.chain import batching
 from tests import oracles
 
 RNG = np.random.default_rng(0)
@@ -25,8 +24,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_ragged_batch_in_tiles_agrees_with_numpy(name, monkeypatch):
-    monkeypatch.setattr(batching, "_TILE_BYTES", 2**15)
+def test_a_ragged_batch_agrees_with_numpy(name):
     model, rng = MODELS[name](), np.random.default_rng(1)
     states, obs = map(np.asarray, bs.sample(jax.random.key(0), model, LENGTH, 23))
     obs = np.where(rng.random(obs.shape) < 0.1, np.nan, obs)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, Int32, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax.active.ranking import best_sites
-from bshmm_jax.chain.schedule import Schedule
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
 from bshmm_jax.sweeps.studies._sites import count
 

@@ -1,0 +1,48 @@
+"""Counts of independent events."""
+
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax.scipy import stats
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.emissions.independent import Counts, Terms, Weighted
+
+# A state that shows only zeros has a rate of 0, which no gradient could leave.
+_LEAST_FITTED_RATE = 1e-9
+
+
+class Poisson(Counts):
+    """Counts whose variance is their mean, `rate`: (K,) or (K, D).
+
+    >>> import bshmm_jax as bs
+    >>> model = bs.EmissionHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], bs.emissions.Poisson([1, 8]))
+    >>> bs.viterbi(model, [0, 2, None, 1, 9, 7]).tolist()
+    [0, 0, 0, 0, 1, 1]
+    """
+
+    rate: Float[Array, "K *D"]
+
+    name: ClassVar[str] = "poisson"
+    constraints: ClassVar[dict[str, str]] = {"rate": "positive"}
+
+    def _log_pdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
+        return stats.poisson.logpmf(x, self.rate)
+
+    def _cdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
+        return stats.poisson.cdf(x, self.rate)
+
+    def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Float[Array, "N *D"]:
+        return jax.random.poisson(key, self.rate[states]).astype(self.rate.dtype)
+
+    @classmethod
+    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+        data, overall = Weighted.of(obs, weights), guide.scales.centre[None]
+        return cls.unchecked(rate=data.mean(data.x, overall) + overall / 100 + _LEAST_FITTED_RATE)
+
+    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+        data = Weighted.of(obs, weights)
+        rate = self.rate + data.mean(data.x - self.rate[None], 0.0)
+        return self.replace(rate=jnp.maximum(rate, _LEAST_FITTED_RATE))

@@ -1,0 +1,109 @@
+"""Evidence that counts for less than its family believes."""
+
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+from bshmm_jax._arrays import AnyArray, one_number
+from bshmm_jax.emissions.base import Emission
+from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.kernels.chain import Evidence, Symbols, Weights
+from bshmm_jax.kernels.evidence import dense
+
+
+@jax.jit
+def _raised(evidence: Evidence, power: Float[Array, ""]) -> Weights:
+    log = dense(evidence).log
+    return Weights(jnp.where(log == -jnp.inf, log, power * jnp.where(log == -jnp.inf, 0, log)))
+
+
+class Tempered(Emission):
+    """Another family's evidence, raised to a `power`, for errors that come in bursts.
+
+    With a power of 1/n, n sites say as much as one would. The power is not learned, since the
+    likelihood cannot judge it; `choose_model` picks it by the labels.
+
+    >>> import bshmm_jax as bs
+    >>> family = bs.emissions.Tempered(bs.emissions.Gaussian([0, 3], [1, 1]), power=0.2)
+    >>> model = bs.EmissionHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+    >>> bs.viterbi(model, [0, 0, 0, 3, 3, 0, 0, 0]).tolist()
+    [0, 0, 0, 0, 0, 0, 0, 0]
+    """
+
+    emission: Emission
+    power: Float[Array, ""]
+
+    name: ClassVar[str] = "tempered"
+    not_generative: ClassVar[str] = "tempered evidence is no law of the observations; use its .emission"
+
+    def __init__(self, emission: Emission, power: Any) -> None:
+        if not isinstance(emission, Emission):
+            raise TypeError(f"emission must be a family such as Poisson([1, 8]), not {emission!r}")
+        power = one_number(power, "power", lambda x: (x > 0) & (x < np.inf), "it is above 0, and usually at most 1")
+        vars(self).update(emission=emission, power=jnp.asarray(power, float))
+
+    def _with(self, emission: Emission) -> Self:
+        return self.unchecked(emission=emission, power=self.power)
+
+    num_states = property(lambda self: self.emission.num_states)
+    site_shape = property(lambda self: self.emission.site_shape)
+    num_symbols = property(lambda self: self.emission.num_symbols)
+    memory = property(lambda self: self.emission.memory)
+    heeds_held = property(lambda self: self.emission.heeds_held)  # type: ignore[assignment]
+    names_states = property(lambda self: self.emission.names_states)  # type: ignore[assignment]
+
+    def defines(self, method: str) -> bool:
+        return super().defines(method) and self.emission.defines(method)
+
+    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
+        return self.emission.accepts(obs)
+
+    def rule_at(self, channel: tuple[int, ...]) -> str:
+        return self.emission.rule_at(channel)
+
+    def log_density(self, obs: Shaped[Array, "N ..."]) -> Float[Array, "N K"]:
+        return jnp.asarray(_raised(Weights(self.emission.log_evidence(obs)), self.power).log)
+
+    log_evidence = log_density
+
+    def evidence(self, obs: Shaped[AnyArray, "..."]) -> Evidence:
+        own = self.emission.evidence(obs)
+        if isinstance(own, Symbols):
+            return own._replace(table=_raised(own.table, self.power))
+        return _raised(own, self.power)
+
+    def update(self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide) -> Self:
+        return self._with(self.emission.update(obs, weights * self.power, guide))
+
+    def means(self) -> Float[Array, "K D"] | None:
+        return self.emission.means()
+
+    def prior_shapes(self) -> dict[str, tuple[int, ...]]:
+        return self.emission.prior_shapes()
+
+    def log_prior(self, guide: Guide) -> Any:
+        return self.emission.log_prior(guide)
+
+    def parameters(self) -> dict[str, Array]:
+        return self.emission.parameters()
+
+    def replace(self, **parameters: Array) -> Self:
+        return self._with(self.emission.replace(**parameters))
+
+    def constraint(self, name: str) -> str:
+        return self.emission.constraint(name)
+
+    def moved(self, steps: dict[str, Array], floor: Any) -> Self:
+        return self._with(self.emission.moved(steps, floor))
+
+    def renamed(self, order: Int[Array, " K"]) -> Self:
+        return self._with(self.emission.renamed(order))
+
+    def origin(self) -> np.ndarray:
+        return self.emission.origin()
+
+    def shifted(self, offset: np.ndarray) -> Self:
+        return self._with(self.emission.shifted(offset))
