@@ -18,7 +18,7 @@ from .active.online import OnlineSelector as OnlineSelector
 from .active.online import QueryByCommittee as QueryByCommittee
 from .active.selection import Selection as Selection
 from .active.selection import select as select
-from .active.sitewise import marginal_gain as marginal_gain
+from .active.gains import marginal_gain as marginal_gain
 from .inference.decoding import Frustration as Frustration
 from .inference.decoding import frustration as frustration
 from .inference.decoding import log_map_count as log_map_count
@@ -43,6 +43,7 @@ from .inference.smoothing import smooth as smooth
 from .inference.streaming import FixedLagSmoother as FixedLagSmoother
 from .inference.streaming import StreamingFilter as StreamingFilter
 from .inference.streaming_viterbi import StreamingViterbi as StreamingViterbi
+from .learning.choosing import choose_model as choose_model
 from .learning.criteria import bic as bic
 from .learning.em import fit_em as fit_em
 from .learning.gibbs import committee_rhat as committee_rhat

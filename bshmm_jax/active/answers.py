@@ -1,33 +1,51 @@
 """Answers as evidence: labels if they are sure, and one more noisy channel if they may be wrong."""
 
+import enum
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from bshmm_jax._arrays import encode
-from bshmm_jax.chain.factors import Factor
-from bshmm_jax.inference.data import outline
+from bshmm_jax._arrays import MISSING, AnyArray, encode
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels.chain import Chain, Weights
+from bshmm_jax.kernels.evidence import dense
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
 
 
-class Evidence(NamedTuple):
-    """Encoded observations and answers.
+class Asked(enum.IntEnum):
+    """Why a site was asked about."""
 
-    Attributes:
-        mistakes: the probability that an answer is wrong, or None if none is.
-    """
-
-    obs: Shaped[Array, "..."]
-    answers: Int[Array, "*batch N"]
-    lengths: Int[Array, "*batch"] | None = None
-    mistakes: Float[Array, ""] | None = None
+    NEVER = 0
+    PLAIN = 1
+    DOUBT = 2  # the strategy chose it
+    AUDIT = 3
 
 
-class Heard(Model):
+ANSWER = np.dtype([("state", np.int16), ("asked", np.int8)])
+"""What is known at a site. "Don't know" is a site that was asked about and has no state."""
+
+Answers = np.ndarray
+
+
+def answers_of(labels: Int[np.ndarray, " sites"], asked: Any = Asked.NEVER) -> Answers:
+    answers = np.empty(len(labels), ANSWER)
+    answers["state"], answers["asked"] = labels, asked
+    return answers
+
+
+def is_settled(answers: Answers) -> Bool[np.ndarray, " sites"]:
+    return (answers["state"] != MISSING) | (answers["asked"] != Asked.NEVER)
+
+
+class WithAnswers(Model):
     """`base`, with K more columns of observations: ln P(the answer at this site | state)."""
 
     base: Model
@@ -47,43 +65,42 @@ class Heard(Model):
     def check_unbatched(self) -> None:
         self.base.check_unbatched()
 
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        return jnp.ones(obs.shape, bool)  # `base` has been shown its own columns
+    def weigh_chain(self, obs: AnyArray, labels: Any = None, lengths: Any = None) -> Chain:
+        own, answers = jnp.split(obs, [obs.shape[-1] - self.num_states], -1)
+        own = own.reshape(*own.shape[:-1], *self.base.site_shape)
+        symbols = self.base.num_symbols
+        chain = self.base.weigh_chain(own if symbols is None else encode(own, symbols), labels, lengths)
+        return replace(chain, evidence=Weights(dense(chain.evidence).log + jnp.where(jnp.isnan(answers), 0, answers)))
 
-    def initial_factor(self) -> Factor:
-        return self.base.initial_factor()
-
-    def transition_factor(self) -> Factor:
-        return self.base.transition_factor()
-
-    def evidence_factor(self, obs: Float[Array, "N columns"]) -> Factor:
-        own, answers = jnp.split(obs, [obs.shape[1] - self.num_states], 1)
-        own = own.reshape(len(own), *self.base.site_shape)
-        own = own if self.base.num_symbols is None else encode(own, self.base.num_symbols)
-        heard = Factor.of_log(jnp.where(jnp.isnan(answers), 0, answers))
-        return self.base.evidence_factor(own).times(heard)
+    def with_order(self, order: Int[Array, " K"]) -> Self:
+        return self.unchecked(base=self.base.with_order(order))
 
     def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Shaped[Array, "N ..."]:
         raise ValueError("a model with answers among its observations cannot be sampled")
 
 
-def posed(model: Model | Committee, evidence: Evidence) -> tuple[Any, Array, dict[str, Any]]:
-    """The model, the observations and the keywords with which inference hears the answers."""
-    if evidence.mistakes is None:
-        return model, evidence.obs, {"labels": evidence.answers, "lengths": evidence.lengths}
-    if isinstance(model, Committee):
-        heard: Any = Committee.unchecked(members=Heard.unchecked(base=model.members))
-    else:
-        heard = Heard.unchecked(base=model)
-    return heard, _with_answers(model, evidence), {"lengths": evidence.lengths}
+def allowing_mistakes(function: Callable[..., Any], mistakes: Any) -> Callable[..., Any]:
+    """`function(model, obs, labels=)`, for labels that are each wrong with probability `mistakes`.
+
+    None is for labels that are right.
+    """
+
+    def fallible(model: Any, obs: Any, *, labels: Any, **options: Any) -> Any:
+        problem = Problem.of(model, obs, labels, options.get("lengths"))
+        committee = isinstance(model, Committee)
+        extended: Any = WithAnswers.unchecked(base=problem.model.members if committee else problem.model)
+        extended = Committee.unchecked(members=extended) if committee else extended
+        return function(extended, _extended(*problem.data[:2], mistakes, problem.like.num_states), **options)
+
+    return function if mistakes is None else fallible
 
 
-@jax.jit
-def _with_answers(model: Model | Committee, evidence: Evidence) -> Float[Array, "*batch N columns"]:
+@partial(jax.jit, static_argnums=3)
+def _extended(
+    obs: Array, labels: Int[Array, "*batch N"], mistakes: Any, states: int
+) -> Float[Array, "*batch N columns"]:
     """A wrong answer is equally likely to be each of the other states."""
-    like, (obs, answers, _, mistakes) = outline(model), evidence
-    assert mistakes is not None
-    right = jax.nn.one_hot(answers.astype(jnp.int32), like.num_states, dtype=bool)
-    logs = jnp.log(jnp.where(right, 1 - mistakes, mistakes / (like.num_states - 1)))
-    columns = obs.reshape(*answers.shape, -1), jnp.where(answers[..., None] >= 0, logs, 0)
-    return jnp.concatenate(columns, -1, dtype=like.dtype)
+    right = jax.nn.one_hot(labels.astype(jnp.int32), states, dtype=bool)
+    logs = jnp.log(jnp.where(right, 1 - mistakes, mistakes / (states - 1)))
+    columns = obs.reshape(*labels.shape, -1), jnp.where(labels[..., None] >= 0, logs, 0)
+    return jnp.concatenate(columns, -1, dtype=float)

@@ -10,18 +10,13 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from bshmm_jax._arrays import as_array, first_index, is_traced, subscript
+from bshmm_jax import kernels
+from bshmm_jax._arrays import as_array, checked_lengths, first_index, is_traced, parameter, real_sites, require, subscript, whole_number
 from bshmm_jax.active.information import mutual_information
-from bshmm_jax.chain.batching import over_batch
-from bshmm_jax.chain.schedule import Layout, Plan, Recursion, Schedule
-from bshmm_jax.chain.trellis import Trellis
-from bshmm_jax.inference.chains import on_posterior
-from bshmm_jax._arrays import whole_number
-from bshmm_jax.inference.data import Data, checked_lengths, real_sites
-from bshmm_jax.inference.jobs import Outcome, job
+from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.smoothing import entropy
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
-from bshmm_jax._arrays import parameter, require
 from bshmm_jax.models.committee import Committee
 
 Terms = tuple[Float[Array, "batch N"], Float[Array, "batch N"]]
@@ -36,47 +31,6 @@ class Excerpt(NamedTuple):
     start: Int[Array, "*batch"]
     stop: Int[Array, "*batch"]
     score: Float[Array, "*batch"]
-
-
-class _Open(NamedTuple):
-    """The best excerpt that ends at a site."""
-
-    score: Float[Array, " lanes"]
-    start: Int[Array, " lanes"]
-
-
-class _Stretch(NamedTuple):
-    """What some sites add to an excerpt that crosses them, and the best that starts among them."""
-
-    added: Float[Array, " lanes"]
-    fresh: _Open
-
-
-class _BestEnding(Recursion):
-    """F' = max(first, F + onward), with the site at which the excerpt starts."""
-
-    def identity(self, message: _Open) -> _Stretch:
-        zeros = jnp.zeros_like(message.score)
-        return _Stretch(zeros, _Open(zeros - jnp.inf, message.start))
-
-    def apply(self, element: _Stretch, message: _Open) -> _Open:
-        longer = _Open(message.score + element.added, message.start)
-        return jax.tree.map(
-            partial(jnp.where, longer.score > element.fresh.score), longer, element.fresh
-        )
-
-    def compose(self, first: _Stretch, second: _Stretch) -> _Stretch:
-        return _Stretch(first.added + second.added, self.apply(second, first.fresh))
-
-
-def _of_any_length(_: None, terms: Terms, plan: Plan) -> Excerpt:
-    first, onward = terms
-    layout = Layout.choose(plan, len(first), first.shape[1], 1)
-    none = _Open(jnp.full(layout.batch, -jnp.inf, first.dtype), jnp.zeros(layout.batch, jnp.int32))
-    sites = _Stretch(layout.pack(onward), _Open(layout.pack(first), layout.positions))
-    scores, starts = map(layout.unpack, layout.scan(_BestEnding(), none, sites)[1])
-    last = scores.argmax(-1).astype(jnp.int32)
-    return Excerpt(jnp.take_along_axis(starts, last[:, None], -1)[:, 0], last + 1, scores.max(-1))
 
 
 def _window_sums(x: Float[Array, "batch n"], width: int) -> Float[Array, "batch n-width+1"]:
@@ -103,7 +57,7 @@ def _of_length(terms: Terms, length: int) -> Excerpt:
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _search(
-    first: Array, onward: Array, cost: Array, lengths: Array | None, length: int | None, plan: Plan
+    first: Array, onward: Array, cost: Array, lengths: Array | None, length: int | None, schedule: Schedule
 ) -> Excerpt:
     shape, dtype = first.shape, jnp.result_type(first, onward, jnp.float32)
     inside, cost = real_sites(lengths, shape), jnp.broadcast_to(cost.astype(dtype), shape)
@@ -112,7 +66,7 @@ def _search(
         jnp.where(inside, x - cost, -jnp.inf).reshape(-1, shape[-1]) for x in (first, onward)
     )
     terms = lax.stop_gradient((first, onward))
-    best = _of_length(terms, length) if length else over_batch(_of_any_length, None, terms, plan)
+    best = _of_length(terms, length) if length else Excerpt(*kernels.best_stretch(*terms, schedule))
     # The score is summed afresh, in a tree: it has a derivative then, and no drift.
     site, start, stop = jnp.arange(shape[-1])[None], best.start[:, None], best.stop[:, None]
     later = jnp.where((start < site) & (site < stop), onward, 0)
@@ -178,16 +132,7 @@ def search_excerpt(
                     f"{subscript(name, index)} is {x[index]}; a term is finite or -inf"
                 )
     cost, length = _price(cost, length, shape)
-    return _search(*terms.values(), cost, lengths, length, Plan.of(schedule))
-
-
-@job(differentiable=True)
-def _sites_and_pairs(model: Model, data: Data, plan: Plan) -> Outcome:
-    def marginals(trellis: Trellis) -> tuple[Array, Array]:
-        unpack = trellis.layout.unpack
-        return unpack(trellis.marginals), unpack(trellis.pairs.marginals())[:, 1:]
-
-    return on_posterior(marginals, model, data, plan)
+    return _search(*terms.values(), cost, lengths, length, kernels.resolve(schedule, terms))
 
 
 @partial(jax.jit, static_argnums=2)
@@ -228,8 +173,8 @@ def best_excerpt(
     >>> int(start), int(stop)
     (4, 8)
     """
-    marginals = _sites_and_pairs(model, obs, labels, lengths, schedule)
-    first, onward = _terms(*marginals, isinstance(model, Committee))
+    problem = Problem.of(model, obs, labels, lengths, schedule)
+    marginals, pairs = problem.on_posterior(kernels.smooth).marginals, problem.on_posterior(kernels.pair_marginals)
+    first, onward = _terms(marginals, pairs, isinstance(model, Committee))
     cost, length = _price(cost, length, first.shape)
-    lengths = checked_lengths(lengths, first.shape)
-    return _search(first, onward, cost, lengths, length, Plan.of(schedule))
+    return _search(first, onward, cost, problem.data.lengths, length, problem.schedule)

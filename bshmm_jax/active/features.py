@@ -4,50 +4,28 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from bshmm_jax import kernels
+from bshmm_jax._arrays import real_sites
 from bshmm_jax.active.information import divergence, mutual_information
+from bshmm_jax.inference.data import Data, is_gap
+from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
-from bshmm_jax.inference.data import Data, encoded, given, narrowed, outline, real_sites
-from bshmm_jax.inference.smoothing import posterior_job
-from bshmm_jax.models.base import Model
+from bshmm_jax.models.base import HMM, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import Committee
-from bshmm_jax.models.general import CategoricalHMM, GaussianHMM
 
-# Each normal density cuts the line at these many standard deviations from its mean.
-_CUTS = np.linspace(-6, 6, 9)
-_NODES_A_PIECE = 5
 _NUMBERS_AT_ONCE = 2**20
-
-
-def _normal_outcomes(mean: Float[Array, " n"], std: Float[Array, " n"]) -> Float[Array, "n M"]:
-    """Each density's mass at the nodes of one Gauss-Legendre rule that resolves all of them.
-
-    A rule for each density alone would step over a narrow one that lies inside a wide one.
-    """
-    cuts = jnp.sort((mean[:, None] + std[:, None] * _CUTS[None].astype(mean.dtype)).ravel())
-    left, width = cuts[None, :-1, None], jnp.diff(cuts)[None, :, None]
-    nodes, weights = (
-        x.astype(mean.dtype)[None, None] for x in np.polynomial.legendre.leggauss(_NODES_A_PIECE)
-    )
-    z = (left - mean[:, None, None] + width * (nodes + 1) / 2) / std[:, None, None]
-    mass = (jnp.exp(-(z**2) / 2) * width * weights).reshape(len(mean), -1)
-    return mass / mass.sum(-1, keepdims=True)
 
 
 def _outcomes(members: Any) -> Float[Array, "members #N K D M"]:
     """The law of a measurement on each channel, given the member and the state."""
     if isinstance(members, BinarySymmetricHMM):
         return members.emission.reshape(len(members.h), -1, 2, 1, 2)
-    size, states = members.initial.shape
-    if isinstance(members, CategoricalHMM):
-        return members.emission.reshape(size, 1, states, -1, members.num_symbols)
-    mean, std = (x.reshape(size * states, -1) for x in (members.mean, members.std))
-    mass = jax.vmap(_normal_outcomes, 1, 1)(mean, std)
-    return mass.reshape(size, 1, states, *mass.shape[1:])
+    family = members.emission_family()
+    return family.outcomes(family)[:, None]
 
 
 @jax.jit
@@ -70,10 +48,9 @@ def _gains(model: Model | Committee, data: Data, marginals: Array) -> Float[Arra
     sites = jnp.arange(len(shares), dtype=jnp.int32) % shape[-1], shares
     gains = lax.map(at_site, sites, batch_size=max(1, _NUMBERS_AT_ONCE // outcomes[:, 0].size))
 
-    obs = encoded(outline(model), data).obs
-    missing = jnp.isnan(obs) if jnp.issubdtype(obs.dtype, jnp.floating) else obs < 0
-    wanted = missing.reshape(gains.shape) & real_sites(data.lengths, tuple(shape)).reshape(-1, 1)
-    return jnp.where(wanted | jnp.isnan(gains), gains, 0).reshape(obs.shape)
+    inside = real_sites(data.lengths, tuple(shape)).reshape(-1, 1)
+    wanted = is_gap(data.obs).reshape(gains.shape) & inside
+    return jnp.where(wanted | jnp.isnan(gains), gains, 0).reshape(data.obs.shape)
 
 
 def feature_gain(
@@ -98,11 +75,10 @@ def feature_gain(
     >>> [round(nats, 2) for nats in gain.tolist()]
     [0.0, 0.04, 0.0, 0.0, 0.37, 0.0, 0.0]
     """
-    like = outline(model)
-    if not isinstance(like, BinarySymmetricHMM | CategoricalHMM | GaussianHMM):
+    problem = Problem.of(model, obs, labels, lengths, schedule)
+    if isinstance(like := problem.like, HMM) and not hasattr(like.emission_family(), "outcomes"):
         raise TypeError(
-            f"feature_gain must know what a measurement could show, and {type(like).__name__} "
-            "does not say; use a BinarySymmetricHMM, a CategoricalHMM or a GaussianHMM"
+            f"feature_gain must know what a measurement could show, and this {type(like).__name__} "
+            "does not say; use symbols or independent normal channels"
         )
-    posterior = posterior_job(model, obs, labels, lengths, schedule, causal=False)
-    return _gains(model, narrowed(like, given(like, obs, None, lengths)), posterior.marginals)
+    return _gains(problem.model, problem.data, problem.on_posterior(kernels.smooth).marginals)

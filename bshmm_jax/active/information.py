@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from bshmm_jax import kernels
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.inference.smoothing import entropy
 from bshmm_jax.kernels import Schedule
-from bshmm_jax.inference.best_paths import float_tolerance
-from bshmm_jax.inference.smoothing import entropy, posterior_job
+from bshmm_jax.kernels.chain import tie_tolerance
 from bshmm_jax.models.committee import Committee
 
 
@@ -42,7 +44,7 @@ def mutual_information(laws: Float[Array, "members ... K"]) -> Float[Array, "...
 def votes(marginals: Float[Array, "... K"]) -> Int[Array, "..."]:
     """The likeliest state. A tie goes to the lowest, so that rounding is no disagreement."""
     best = marginals.max(-1, keepdims=True)
-    return jnp.argmax(marginals >= best * (1 - float_tolerance(marginals.dtype)), -1)
+    return jnp.argmax(marginals >= best * (1 - tie_tolerance(marginals.dtype)), -1)
 
 
 def entropy_of_votes(marginals: Float[Array, "members ... K"]) -> Float[Array, "..."]:
@@ -80,7 +82,7 @@ def information_gain(
     [0.02, 0.03, 0.43, 0.03, 0.02]
     """
     committee = several(committee, "information_gain")
-    posterior = posterior_job(committee, obs, labels, lengths, schedule, causal=False)
+    posterior = Problem.of(committee, obs, labels, lengths, schedule).on_posterior(kernels.smooth)
     return _disagreement(mutual_information, posterior.marginals)
 
 
@@ -103,5 +105,5 @@ def vote_entropy(
     [0.0, 0.0, 0.69, 0.0, 0.0]
     """
     committee = several(committee, "vote_entropy")
-    posterior = posterior_job(committee, obs, labels, lengths, schedule, causal=False)
+    posterior = Problem.of(committee, obs, labels, lengths, schedule).on_posterior(kernels.smooth)
     return _disagreement(entropy_of_votes, posterior.marginals)

@@ -1,69 +1,39 @@
 """Ask, tell and estimate again, in rounds."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import MISSING, as_array
-from bshmm_jax.active.answers import Evidence, posed
-from bshmm_jax.active.loop_checks import (
-    check_strategy,
-    checked_data,
-    checked_learning,
-    checked_mistakes,
-    checked_worth,
-)
-from bshmm_jax.active.questions import (
-    NO_SITES,
-    Index,
-    Sites,
-    answerer,
-    excerpt_sites,
-    flat_sites,
-    host_states,
-    states_at,
-)
-from bshmm_jax.active.relearning import is_nameless, naming_sites, relearned
-from bshmm_jax.active.selection import _cost, _exclude, select
-from bshmm_jax._arrays import whole_number
-from bshmm_jax.inference.data import outline, real_sites, sites_shape
-from bshmm_jax.inference.decoding import viterbi
+from bshmm_jax._arrays import MISSING, as_array, as_sequences, index_dtype, one_number, real_sites, whole_number
+from bshmm_jax.active import arguments
+from bshmm_jax.active.answers import Asked, answers_of
+from bshmm_jax.active.audit import ErrorEstimate
+from bshmm_jax.active.engine import Engine, Fitted, Learner, Round
+from bshmm_jax.active.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY, LabelsFirst
+from bshmm_jax.learning.candidates import Candidates
+from bshmm_jax.active.recording import Recording, Sites
+from bshmm_jax.active.relearning import learner_of
+from bshmm_jax.active.selection import checked_cost, checked_exclude
 from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.learning.priors import Prior
-from bshmm_jax.learning.problem import Names
+from bshmm_jax.learning.parameters import Names
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
 
-# These score a label in overlap, which is 2 for each error.
-_IN_OVERLAP = ("gain", "marginal_gain", "domains")
-
-
-class Round(NamedTuple):
-    """A point of a learning curve.
-
-    Attributes:
-        labels: the questions put so far, those answered "don't know" included.
-        cost: what they have cost.
-        error: the share of wrong sites, or NaN if the true states are not given.
-        expected_error: the share that the model expects.
-    """
-
-    labels: int
-    cost: float
-    error: float
-    expected_error: float
+Index = tuple[np.ndarray, ...]
 
 
 class LabellingLoop:
     """Chooses labels in rounds, each in the light of the answers so far.
 
     Call `ask` and `tell` in turn, or let `run` do so with an oracle. A batch shares one budget, and
-    no site is asked about twice. Only the first rounds compile anything. The loop lives on the
+    no site is asked about twice. With no model, begin with `from_data`. The loop lives on the
     host; under `jit` or `vmap`, compose `select`, `reveal` and `viterbi` instead.
 
     Args:
@@ -75,16 +45,13 @@ class LabellingLoop:
             the observations. Sites are still scored as if the next answer would be right.
         learn: whether to refit the model, or resample the committee, at the start and after each
             round. A single model is first asked about one sure site of each state, and its states
-            are renamed after the answers.
+            are renamed after the answers. A function of `(model, obs)` is called instead, with
+            `labels=` and any `lengths=`, and returns the next model.
         fixed, prior, sweeps: as for `fit_em` and `sample_committee`. A single model's default prior
             adds a tenth of a count to everything, so that no answer is impossible.
+        audit: the share of questions that are drawn at random, for `error_estimate`.
         states: the true states, only to measure the error.
-        key: for "random" and for learning; by default `jax.random.key(0)`.
-
-    Attributes:
-        model: the model or committee as it now stands.
-        path, marginals: the present estimate of the states, and their posterior.
-        curve: a `Round` for the start, and one for each `tell`.
+        key: for "random", audits and learning; by default `jax.random.key(0)`.
 
     >>> import bshmm_jax as bs
     >>> obs, states = [0, 0, 0, 1, 0, 1, 1, 1], [0, 0, 0, 1, 1, 1, 1, 1]
@@ -92,11 +59,6 @@ class LabellingLoop:
     >>> [point.error for point in loop.run(states, budget=1).curve]
     [0.25, 0.0]
     """
-
-    model: Any
-    path: Int[Array, "*batch N"]
-    marginals: Float[Array, "*batch N K"]
-    curve: list[Round]
 
     def __init__(
         self,
@@ -109,75 +71,188 @@ class LabellingLoop:
         exclude: Any = None,
         cost: Any = None,
         mistakes: float = 0.0,
-        learn: bool = False,
+        learn: bool | Callable[..., Any] = False,
         fixed: Names = (),
         prior: Prior | None = None,
         sweeps: int = 50,
+        audit: float = 0.0,
         states: Any = None,
         key: PRNGKeyArray | None = None,
     ) -> None:
-        like = outline(model)
-        data = checked_data(model, obs, lengths)
-        self._count, shape = like.num_states, sites_shape(like, data.obs)
-        self._real = np.asarray(real_sites(data.lengths, shape))
-        self._excluded = ~self._real | np.asarray(
-            _exclude(0 if exclude is None else exclude, shape)
+        values, lengths = as_sequences(obs, "obs", lengths)
+        marginals = np.asarray(smooth(model, obs, lengths=lengths).marginals)  # checks the data
+        self._real, self._count = marginals.any(-1), marginals.shape[-1]
+        recording = Recording.of_array(values, self._real, lengths)
+        fixed = fixed if isinstance(fixed, str) else list(fixed)
+        self._learning = {"learn": learn, "fixed": fixed, "prior": prior, "sweeps": sweeps}
+        doubt = arguments.checked_mistakes(mistakes, self._count)
+        learner = learner_of(model, recording, doubt, learn, fixed, prior, sweeps)
+        self._start(
+            model, recording, learner, labels, strategy, exclude, cost, doubt, audit, states, key
         )
-        self._cost = np.broadcast_to(np.asarray(_cost(1 if cost is None else cost, shape)), shape)
-        self._states = states_at(states, "states", self._real, self._count)
-        answers = states_at(labels, "labels", self._real, self._count)
-        self._strategy, self._key = strategy, jax.random.key(0) if key is None else key
-        self._learning, self._prior = checked_learning(model, learn, fixed, prior, sweeps), prior
-        doubt = checked_mistakes(mistakes, like)
-        check_strategy(strategy, model, fallible=doubt is not None)
 
-        self._evidence = Evidence(data.obs, jnp.asarray(answers), data.lengths, doubt)
-        self.model, self.curve, self._asked = model, [], np.zeros(shape, bool)
-        # Hard questions find the model's errors, and a refit adapts to them, so that they come to
-        # support any names. Fallible answers count for naming only if they were asked for that.
-        voters = (answers >= 0) | (doubt is None) | isinstance(model, Committee)
-        self._estimate(answers, self._asked, voters)
+    @classmethod
+    def from_data(
+        cls,
+        obs: Any,
+        num_states: int,
+        *,
+        labels: Any = None,
+        lengths: Any = None,
+        channels: bool = False,
+        kind: str | None = None,
+        key: PRNGKeyArray | None = None,
+        strategy: str | Callable[..., Any] = DEFAULT_STRATEGY,
+        exclude: Any = None,
+        cost: Any = None,
+        audit: float = DEFAULT_AUDIT,
+        states: Any = None,
+    ) -> Self:
+        """A loop with no model given: after each round, `choose_model` picks one by the labels.
+
+        The first questions cover the data, and each site is decoded as its likeliest state. The
+        arguments are those of `choose_model` and of the loop itself.
+
+        >>> import numpy as np, bshmm_jax as bs
+        >>> states = np.arange(400) // 50 % 2
+        >>> obs = np.random.default_rng(0).normal(-2.0 * states)
+        >>> loop = bs.LabellingLoop.from_data(obs, 2).run(states, budget=20, rounds=2)
+        >>> bool((loop.decoded != states).mean() < 0.03)
+        True
+        """
+        self, key = object.__new__(cls), jax.random.key(0) if key is None else key
+        values, lengths = as_sequences(obs, "obs", lengths)
+        candidates = Candidates(key, values, num_states, lengths, channels, kind)
+        self._real = np.asarray(real_sites(candidates.lengths, candidates.shape))
+        self._count = candidates.states
+        self._learning = {"num_states": num_states, "channels": channels, "kind": kind}
+        recording = Recording.of_array(candidates.obs, self._real, lengths)
+        self._start(None, recording, LabelsFirst(recording, candidates), labels, strategy, exclude, cost, None, audit, states, key)
+        return self
+
+    def _start(
+        self,
+        model: Any,
+        recording: Recording,
+        learner: Learner,
+        labels: Any,
+        strategy: Any,
+        exclude: Any,
+        cost: Any,
+        mistakes: float | None,
+        audit: Any,
+        states: Any,
+        key: PRNGKeyArray | None,
+    ) -> None:
+        real, count = self._real, self._count
+        arguments.check_strategy(strategy, isinstance(model, Committee), mistakes is not None)
+        rule = "it is a share of the questions, from 0 to 1"
+        self._engine = Engine(
+            recording,
+            learner,
+            jax.random.key(0) if key is None else key,
+            strategy,
+            audit=float(one_number(audit, "audit", lambda x: (x >= 0) & (x <= 1), rule)),
+            mistakes=mistakes,
+            exclude=arguments.at_each_site(checked_exclude(exclude, real.shape), real.shape),
+            cost=arguments.at_each_site(checked_cost(cost, real.shape), real.shape),
+            truth=None if states is None else arguments.states_at(states, "states", real, count),
+        )
+        self._offered: dict[int, int] = {}  # why `ask` last named each site that awaits its answer
+        self._engine.start(model, answers_of(arguments.states_at(labels, "labels", real, count)))
+
+    @property
+    def model(self) -> Any:
+        """The model or committee as it now stands."""
+        return self._engine.estimate.fitted.model
+
+    @model.setter
+    def model(self, model: Model | Committee) -> None:
+        engine, old = self._engine, self._engine.estimate
+        estimate = engine.estimated(old.answers, Fitted(model), old.path)
+        engine.progress = engine.progress._replace(estimate=estimate)
+
+    @property
+    def decoded(self) -> Int[Array, "*batch N"]:
+        """The present estimate of the states.
+
+        It is a MAP path; or for a committee and after `from_data`, each site's likeliest state.
+        """
+        return jnp.asarray(self._engine.estimate.path.reshape(self._real.shape))
+
+    @property
+    def path(self) -> Int[Array, "*batch N"]:
+        """The same as `decoded`."""
+        return self.decoded
+
+    @property
+    def marginals(self) -> Float[Array, "*batch N K"]:
+        """The posterior of the states."""
+        return jnp.asarray(self._engine.estimate.marginals.reshape(*self._real.shape, -1))
 
     @property
     def labels(self) -> Int[Array, "*batch N"]:
         """The answers so far, and MISSING elsewhere."""
-        return self._evidence.answers
+        labels = self._engine.estimate.answers["state"].astype(index_dtype(self._count))
+        return jnp.asarray(labels.reshape(self._real.shape))
+
+    @property
+    def curve(self) -> list[Round]:
+        """A `Round` for the start, and one for each `tell`."""
+        return self._engine.progress.curve
 
     @property
     def expected_errors(self) -> float:
         """The number of sites at which the model expects `path` to be wrong."""
         return self.curve[-1].expected_error * int(self._real.sum())
 
+    @property
+    def error_estimate(self) -> ErrorEstimate:
+        """The share of wrong sites as the audit's answers show it, whatever the model expects."""
+        return self._engine.error_estimate()
+
     def ask(self, budget: int = 1, *, min_worth: float | None = None) -> Index:
         """The next sites to label, best first, as an index: one array for each axis of `path`.
 
         They are fewer than `budget`, or none, when no more are open or worth asking about. Asking
-        changes nothing.
+        again gives the same sites.
 
         Args:
             min_worth: leaves out the sites that are worth less than this for each unit of their
                 cost. Worth is in errors removed for "gain", "marginal_gain" and "domains", in nats
                 for "excerpt", and otherwise the strategy's score.
         """
-        budget, least = whole_number(budget, "budget", 0), checked_worth(min_worth)
-        barred, naming = self._barred(), self._naming_sites()[:budget]
-        barred.flat[naming] = True
-        sites, worth = self._best_sites(min(budget - len(naming), int((~barred).sum())), barred)
-        return np.unravel_index(np.append(naming, sites[worth >= least]), barred.shape)
+        least = -np.inf
+        if min_worth is not None:
+            least = float(one_number(min_worth, "min_worth", lambda x: x >= 0, "it is 0 or more"))
+        questions = self._engine.questions(whole_number(budget, "budget", 0), min_worth=least)
+        self._offered.update(zip(questions.sites.tolist(), questions.asked.tolist(), strict=True))
+        return np.unravel_index(questions.sites, self._real.shape)
 
-    def tell(self, sites: Any, answers: Any) -> None:
+    def tell(self, sites: Any, answers: Any, *, add: bool = False) -> None:
         """Takes in one answer for each site, and estimates again. If it fails, nothing changes.
 
         Args:
             sites: an index as `ask` gives it, of those sites or any others; for one sequence, also
                 a list. A new answer replaces an old one.
             answers: states, and None, NaN or MISSING for "don't know".
+            add: whether these are labels that were not asked for. They count neither as questions
+                nor as audits, and None takes a site's label away.
         """
-        flat = flat_sites(sites, self._real)
+        flat = arguments.flat_sites(sites, self._real)
         replies = np.atleast_1d(as_array(answers, "answers"))
         if replies.shape != flat.shape:
             raise ValueError(f"answers has shape {replies.shape}, but there are {len(flat)} sites")
-        self._take(flat, host_states(replies, "answers", self._count))
+        self._take(flat, arguments.host_states(replies, "answers", self._count), add)
+
+    def undo(self) -> None:
+        """Takes back the last `tell`, or round of `run`, with all that was learned from it."""
+        if not self._engine.progress.history:
+            raise ValueError("there is no round to undo")
+        sites = self._engine.progress.history[-1].sites
+        asked = self._engine.estimate.answers["asked"][sites]
+        self._engine.undo()
+        self._offered.update(zip(sites[asked > 0].tolist(), asked[asked > 0].tolist(), strict=True))
 
     def run(
         self, oracle: Any, budget: int, rounds: int = 1, *, min_worth: float | None = None
@@ -191,7 +266,7 @@ class LabellingLoop:
             oracle: an array of each site's answer; or a function, `oracle(site)` or for a batch
                 `oracle(sequence, site)`. None, NaN or MISSING is "don't know".
         """
-        answer = answerer(oracle, self._real, self._count)
+        answer = arguments.answerer(oracle, self._real, self._count)
         left = whole_number(budget, "budget", 0)
         for rounds_left in range(whole_number(rounds, "rounds"), 0, -1):
             index = self.ask(-(-left // rounds_left), min_worth=min_worth)
@@ -206,60 +281,71 @@ class LabellingLoop:
             left -= len(sites)
         return self
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes everything but the observations and your own code to a file, for `load`."""
+        from bshmm_jax.files.loop_file import write_loop
+
+        write_loop(self, path)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        obs: Any,
+        *,
+        model: Model | Committee | None = None,
+        strategy: str | Callable[..., Any] | None = None,
+        learn: bool | Callable[..., Any] | None = None,
+    ) -> Self:
+        """The loop that `save` wrote, which goes on as that one would have.
+
+        Args:
+            obs: the same observations; others are refused.
+            model: needed if its class is your own. The parameters come from the file.
+            strategy, learn: needed if they were functions; they replace what the file has.
+        """
+        from bshmm_jax.files.loop_file import read_loop
+
+        return read_loop(cls, path, obs, model, {"strategy": strategy, "learn": learn})
+
+    def widget(self, names: Sequence[str] | None = None, path: str | os.PathLike[str] | None = None) -> Any:
+        """The labelling page, in a notebook. Its answers move this loop on.
+
+        Args:
+            names: a name for each state.
+            path: where the loop is saved with each answer, for `load`.
+        """
+        from bshmm_jax.page.widget import widget_of
+
+        return widget_of(self, names, path)
+
     def __repr__(self) -> str:
         return (
             f"LabellingLoop({self.curve[-1].labels} questions put, "
             f"{self.expected_errors:.4g} errors expected)"
         )
 
-    def _round_key(self, purpose: int) -> PRNGKeyArray:
-        return jax.random.fold_in(self._key, 2 * len(self.curve) + purpose)
-
-    def _barred(self) -> np.ndarray:
-        return self._excluded | self._asked | (np.asarray(self.labels) >= 0)
-
-    def _naming_sites(self) -> Sites:
-        if self._learning is None or not is_nameless(self.model, self._learning.fixed):
-            return NO_SITES
-        votes = _only(self._evidence, self._voters)
-        sites = np.ravel(naming_sites(self.model, votes, self._asked, self._barred()))
-        return np.array([*dict.fromkeys(sites[sites >= 0])], np.intp)
-
-    def _best_sites(self, budget: int, barred: np.ndarray) -> tuple[Sites, np.ndarray]:
-        """The strategy's choice, and what each site is worth for a unit of its cost."""
-        if not budget:
-            return NO_SITES, np.empty(0)
-        model, obs, known = posed(self.model, self._evidence)
-        if self._strategy == "excerpt":
-            search = {"model": model, "obs": obs, **known}
-            sites, worth = excerpt_sites(search, budget, barred, self._cost)
-            return sites, np.full(len(sites), worth)
-        from_path = self._strategy in ("gain", "domains") and not isinstance(model, Committee)
-        selection = select(
-            model,
-            obs,
-            budget,
-            strategy=self._strategy,
-            key=self._round_key(0),
-            path=self.path if from_path else None,
-            pooled=True,
-            exclude=barred,
-            cost=self._cost,
-            **known,
-        )
-        index = selection.sites()
-        worths = np.asarray(selection.score)[index] / (2 if self._strategy in _IN_OVERLAP else 1)
-        return np.ravel_multi_index(index, barred.shape), worths
-
-    def _take(self, sites: Sites, replies: Int[np.ndarray, " questions"]) -> None:
+    def _take(
+        self, sites: Sites, replies: Int[np.ndarray, " questions"], add: bool = False
+    ) -> None:
         if not len(sites):
             return
-        answers, asked = np.array(self.labels), self._asked.copy()
-        answers.flat[sites[replies >= 0]], asked.flat[sites] = replies[replies >= 0], True
-        voters = self._voters.copy()
-        if not voters.all():
-            voters.flat[np.intersect1d(sites, self._naming_sites())] = True
-        self._estimate(answers, asked, voters)
+        answers = self._engine.estimate.answers.copy()
+        states, asked = answers["state"][sites], answers["asked"][sites]
+        if add:
+            states, asked = replies, np.where(replies == MISSING, Asked.NEVER, asked)
+        else:
+            # A site that has an answer was not open, and so cannot have been drawn for the audit.
+            offered = [self._offered.get(site, Asked.PLAIN) for site in sites.tolist()]
+            fresh = np.where(states == MISSING, offered, Asked.PLAIN)
+            states, asked = (
+                np.where(replies == MISSING, states, replies),
+                np.where(asked, asked, fresh),
+            )
+        answers[sites] = answers_of(states, asked)
+        self._engine.revise(answers)
+        for site in sites.tolist():
+            self._offered.pop(site, None)
 
     def _take_what_fits(self, sites: Sites, replies: Int[np.ndarray, " questions"]) -> None:
         """Someone may have worked hard for these answers, so one bad one must not cost the rest."""
@@ -270,35 +356,3 @@ class LabellingLoop:
                 with contextlib.suppress(ValueError):
                     self._take(sites[one], replies[one])
             raise
-
-    def _estimate(self, answers: np.ndarray, asked: np.ndarray, voters: np.ndarray) -> None:
-        """Moves the loop on to these answers, but only once nothing more can fail."""
-        model, evidence = self.model, self._evidence._replace(answers=jnp.asarray(answers))
-        if self._learning is not None:
-            key, votes = self._round_key(1), _only(evidence, voters)
-            learned = relearned(key, model, evidence, votes, self._prior, self._learning)
-            if any(np.isnan(x).any() for x in jax.tree.leaves(learned)):
-                smooth(model, evidence.obs, labels=answers, lengths=evidence.lengths)  # says why
-                raise ValueError("the prior rules these data out; raise its zeros")
-            model = learned
-        heard, obs, known = posed(model, evidence)
-        marginals = smooth(heard, obs, **known).marginals
-        if isinstance(model, Committee):
-            path = jnp.where(self._real, marginals.argmax(-1), MISSING).astype(answers.dtype)
-        else:
-            path = viterbi(heard, obs, prefer=self.path if self.curve else None, **known)
-        self.curve.append(self._measured(np.asarray(path), np.asarray(marginals), asked))
-        self.model, self.path, self.marginals = model, path, marginals
-        self._evidence, self._asked, self._voters = evidence, asked, voters
-
-    def _measured(self, path: np.ndarray, marginals: np.ndarray, asked: np.ndarray) -> Round:
-        others = path[..., None] != np.arange(self._count)
-        expected = marginals.sum(where=others, dtype=np.float64) / self._real.sum()
-        wrong = (path != self._states)[self._states >= 0]
-        error = wrong.mean() if len(wrong) else np.nan
-        cost = self._cost.sum(where=asked, dtype=np.float64)
-        return Round(int(asked.sum()), float(cost), float(error), float(expected))
-
-
-def _only(evidence: Evidence, sites: np.ndarray) -> Evidence:
-    return evidence._replace(answers=jnp.where(sites, evidence.answers, MISSING))

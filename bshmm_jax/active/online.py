@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,29 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import MISSING, as_array, as_codes, index_dtype
-from bshmm_jax.active.gains import decoded, label_worth
+from bshmm_jax import kernels
+from bshmm_jax._arrays import MISSING, as_array, as_codes, index_dtype, one_number, whole_number
 from bshmm_jax.active.information import several, votes
-from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.semirings import Log
-from bshmm_jax._arrays import whole_number
-from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.streaming import lagged_marginals
 from bshmm_jax.inference.streaming_viterbi import StreamingViterbi
-from bshmm_jax.inference.windows import (
-    SMALLEST_SIZE,
-    Forward,
-    Rows,
-    Stream,
-    Stretch,
-    Window,
-    fetch,
-    require_possible,
-)
+from bshmm_jax.inference.windows import SMALLEST_SIZE, Rows, Stream, Window, require_possible
+from bshmm_jax.kernels import Schedule
+from bshmm_jax.kernels.chain import Chain, Forward
 from bshmm_jax.models.base import Model
-from bshmm_jax._arrays import parameter, require
 from bshmm_jax.models.committee import Committee
-from bshmm_jax.models.general import LogLikelihoodHMM
 
 # Below this, a gain is rounding error.
 _LEAST_GAIN = 1e-6
@@ -81,18 +66,11 @@ class _Questions:
         return window
 
 
-@partial(jax.jit, static_argnums=1)
-def _errors_removed(stretch: Stretch, plan: Plan) -> tuple[Forward, Float[Array, "1 size"]]:
+def _errors_removed(chain: Chain, schedule: Schedule) -> tuple[Forward, Float[Array, " size"]]:
     """The forward pass, and the score of the strategy "gain", as far as the window can tell."""
-    evidence, transition = jnp.asarray(stretch.evidence), jnp.exp(stretch.transition)
-    model = LogLikelihoodHMM.unchecked(
-        initial=jnp.ones_like(evidence[:, 0]),
-        transition=transition[:, 0] if transition.shape[1] == 1 else transition[:, 1:],
-    )
-    current = decoded(model, Data(evidence, lengths=jnp.full(1, stretch.length)), plan)
-    posterior = stretch.trellis(Log, plan)
-    gain, wrong, _ = label_worth(current, posterior)
-    return Forward.of(posterior), posterior.layout.unpack(gain + 2 * wrong)
+    path, _ = kernels.viterbi(chain, None, schedule)
+    (gain, wrong, _), _ = kernels.label_gains(chain, chain, path, schedule)
+    return kernels.lagged_marginals(chain, 0, schedule)[0], gain + 2 * wrong
 
 
 class _Progress(NamedTuple):
@@ -135,10 +113,7 @@ class OnlineSelector(StreamingViterbi):
         schedule: Schedule = "auto",
     ) -> None:
         super().__init__(model, schedule=schedule)
-        share = parameter(rate, "rate")
-        require(share, "rate", lambda x: (x >= 0) & (x <= 1), "it is a share of sites, from 0 to 1")
-        if share.ndim:
-            raise ValueError(f"rate has shape {share.shape}, not one number")
+        share = one_number(rate, "rate", lambda x: (x >= 0) & (x <= 1), "it is a share of sites, from 0 to 1")
         self._rate, self._delay = float(share), whole_number(delay, "delay", 0)
         self._questions = _Questions(oracle, self._source.states)
         self._progress = _Progress(self._source.empty)
@@ -182,10 +157,11 @@ class OnlineSelector(StreamingViterbi):
         path = self._decode(np.concatenate([self._source.empty.rows, *released], 1))
         self._progress = progress
         self._questions.answers.clear()
+        self._source.take_chunk()
         return path
 
     def _scores(self, window: Window) -> tuple[Forward, Float[np.ndarray, "1 n"]]:
-        return fetch(_errors_removed(self._source.stretch(window), self._source.plan), window.size)
+        return self._source.run(_errors_removed, window)
 
     def _price(self, progress: _Progress) -> float:
         """The least gain that is worth a question. It falls as unspent questions pile up.
@@ -220,9 +196,8 @@ class OnlineSelector(StreamingViterbi):
         return progress._replace(window=kept, decided=progress.decided + sites), window.rows[:, due]
 
 
-@partial(jax.jit, static_argnums=1)
-def _ballots(stretch: Stretch, plan: Plan) -> tuple[Forward, Int[Array, "members size"]]:
-    forward, marginals = lagged_marginals(stretch, 0, plan)
+def _ballots(chain: Chain, schedule: Schedule) -> tuple[Forward, Int[Array, " size"]]:
+    forward, marginals = kernels.lagged_marginals(chain, 0, schedule)
     return forward, votes(marginals)
 
 
@@ -295,10 +270,11 @@ class QueryByCommittee(Stream):
             window = window.since(last, forward.messages)
         self._window, self._log_weights, self._asked = window, log_weights, asked
         self._questions.answers.clear()
+        self._source.take_chunk()
         return known
 
     def _poll(self, window: Window) -> tuple[Forward, Int[np.ndarray, "members n"]]:
-        return fetch(_ballots(self._source.stretch(window), self._source.plan), window.size)
+        return self._source.run(_ballots, window)
 
     def _has_survivor(self, window: Window) -> bool:
         return bool((self._poll(window)[0].terms[:, -1] > -np.inf).any())

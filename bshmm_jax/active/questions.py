@@ -1,79 +1,64 @@
-"""A round's questions and their answers, on the host. A site is a flat index here."""
+"""A round's questions: where a strategy finds labels worth most."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bshmm_jax._arrays import MISSING, as_array, code_rule, first_index, index_dtype, subscript
 from bshmm_jax.active.excerpts import best_excerpt
-from bshmm_jax.inference.data import per_site
+from bshmm_jax.active.recording import NO_SITES, Sites
+from bshmm_jax.active.selection import select
 
-Index = tuple[np.ndarray, ...]
-Sites = Int[np.ndarray, " questions"]
-
-NO_SITES = np.empty(0, np.intp)
-
-
-def flat_sites(sites: Any, real: Bool[np.ndarray, "*batch N"]) -> Sites:
-    """A user's index, as `np.nonzero` gives it; for one sequence, also a plain list of sites."""
-    axes = sites if isinstance(sites, tuple) else (sites,)
-    index = [np.asarray(as_array(axis, "sites")).ravel() for axis in axes]
-    if len(index) != real.ndim or len({len(axis) for axis in index}) != 1:
-        raise ValueError(
-            f"sites must be as ask gives them: a tuple of {real.ndim} equally long arrays, one for "
-            f"each axis of {real.shape}"
-        )
-    if any(axis.dtype.kind not in "iu" and len(axis) for axis in index):
-        raise ValueError("sites must hold whole numbers; for a mask, pass np.nonzero(mask)")
-    table = np.array(index, np.intp)
-    flat = np.ravel_multi_index(tuple(table), real.shape, mode="clip")
-    bad = ((table < 0) | (real.shape <= table.T).T).any(0) | ~real.ravel()[flat]
-    if bad.any():
-        raise ValueError(f"{subscript('site', tuple(table[:, bad.argmax()]))} is outside the data")
-    if len(np.unique(flat)) < len(flat):
-        raise ValueError("sites names a site more than once; give each site one answer")
-    return flat
+# These score a label in overlap, which is 2 for each error.
+IN_OVERLAP = ("gain", "marginal_gain", "domains", "optimal")
 
 
-def host_states(values: Any, name: str, count: int) -> Int[np.ndarray, "..."]:
-    """`as_codes` in NumPy, since JAX would compile again for each number of answers."""
-    numbers = np.asarray(values, float)
-    absent = np.isnan(numbers) | (numbers == MISSING)
-    if (bad := ~absent & ~np.isin(numbers, np.arange(count))).any():
-        value = numbers[index := first_index(bad)]
-        raise ValueError(
-            f"{subscript(name, index)} is {value:g}: {code_rule(value, count, 'state')}"
-        )
-    return np.where(absent, MISSING, numbers).astype(index_dtype(count))
+class Questions(NamedTuple):
+    """Sites in the order in which to ask about them.
+
+    Attributes:
+        asked: why, as an `Asked`.
+        worth: for a unit of the site's cost; NaN where the strategy did not choose the site.
+    """
+
+    sites: Int[np.ndarray, " questions"]
+    asked: Int[np.ndarray, " questions"]
+    worth: Float[np.ndarray, " questions"]
 
 
-def states_at(
-    values: Any, name: str, real: Bool[np.ndarray, "*batch N"], count: int
-) -> Int[np.ndarray, "*batch N"]:
-    """A user's state for each site. It is MISSING in the padding, and everywhere for None."""
-    values = MISSING if values is None else per_site(values, name, real.shape)
-    return host_states(np.where(real, values, np.nan), name, count)
+Picks = tuple[Sites, Float[np.ndarray, " questions"]]
 
 
-def answerer(oracle: Any, real: Bool[np.ndarray, "*batch N"], count: int) -> Callable[[int], int]:
-    """A function from a site to its checked answer, from a user's array or callback."""
-    if not callable(oracle):
-        return states_at(as_array(oracle, "oracle"), "oracle", real, count).item
+def best_sites(
+    model: Any, obs: Any, *, budget: int, strategy: Any, exclude: np.ndarray, **options: Any
+) -> Picks:
+    """`select`'s sites for one batch, as flat indices, and their worth."""
+    if strategy == "excerpt":
+        known = {"labels": options.get("labels"), "lengths": options["lengths"]}
+        cost = np.broadcast_to(1.0 if options["cost"] is None else options["cost"], exclude.shape)
+        sites, worth = _excerpt({"model": model, "obs": obs, **known}, budget, exclude, cost)
+        return sites, np.full(len(sites), worth)
+    selection = select(
+        model, obs, budget, strategy=strategy, pooled=True, exclude=exclude, **options
+    )
+    index = selection.sites()
+    worths = np.asarray(selection.score)[index] / (2 if strategy in IN_OVERLAP else 1)
+    return np.ravel_multi_index(index, exclude.shape), worths
 
-    def answer(site: int) -> int:
-        index = tuple(map(int, np.unravel_index(site, real.shape)))
-        name = f"oracle({', '.join(map(str, index))})"
-        reply = as_array(oracle(*index), name)
-        if reply.ndim:
-            raise ValueError(f"{name} has shape {reply.shape}; give one state, or None")
-        return int(host_states(reply, name, count))
 
-    return answer
+def best_of(batches: Sequence[Picks], budget: int) -> Picks:
+    """One budget's best picks among those of several batches."""
+    if not batches:
+        return NO_SITES, np.empty(0)
+    sites, worth = map(np.concatenate, zip(*batches, strict=True))
+    # A batch's later picks assume its earlier ones, so they keep their order.
+    ranks = np.concatenate([np.minimum.accumulate(worth) for _, worth in batches])
+    order = np.argsort(-ranks, kind="stable")[:budget]
+    return sites[order], worth[order]
 
 
-def excerpt_sites(
+def _excerpt(
     search: dict[str, Any],
     budget: int,
     barred: Bool[np.ndarray, "*batch N"],

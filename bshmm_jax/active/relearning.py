@@ -1,28 +1,33 @@
 """Learning between rounds of labels, so that the states come to bear the answers' names."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import MISSING
-from bshmm_jax.active.answers import Evidence, posed
-from bshmm_jax.chain.schedule import Plan
+from bshmm_jax._arrays import MISSING, whole_number
+from bshmm_jax.active.answers import Answers, Asked, allowing_mistakes
+from bshmm_jax.active.engine import Estimate, Fitted, Learner
+from bshmm_jax.active.recording import NO_SITES, Mask, Recording, Sites
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.likelihood import log_likelihood
+from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.sampling import sample_posterior
 from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.learning.em import fit_em
 from bshmm_jax.learning.gibbs import sample_committee
-from bshmm_jax.learning.naming import _candidates, renamed
-from bshmm_jax.learning.priors import Prior
-from bshmm_jax.learning.problem import Free, flat, free_fields, replaced
-from bshmm_jax.learning.tables import CHAIN
-from bshmm_jax.models.base import HMM, Model
-from bshmm_jax.models.committee import Committee
+from bshmm_jax.learning.naming import likely_orders
+from bshmm_jax.learning.parameters import Free, Names, free_parameters, only
+from bshmm_jax.learning.priors import Prior, checked_prior
+from bshmm_jax.learning.results import Fit
+from bshmm_jax.models.base import CHAIN, HMM, Model
+from bshmm_jax.models.committee import Committee, representative
 
 # A plain fit sets unseen events to probability 0, and would then refuse an answer that shows one.
 GENTLE_PRIOR = Prior(initial=1.1, transition=1.1, emission=1.1)
@@ -34,18 +39,106 @@ _TRIES_PER_VOTE = 3
 _NATS_TO_RENAME = 0.1
 
 
-class Learning(NamedTuple):
-    """The compile-time settings of `relearned`."""
+class Evidence(NamedTuple):
+    """Encoded observations, answers, and the probability that one is wrong (None if none is)."""
 
+    obs: Any
+    answers: Any
+    lengths: Any
+    mistakes: Any
+
+    def call(self, function: Callable[..., Any], model: Model) -> Any:
+        function = allowing_mistakes(function, self.mistakes)
+        return function(model, self.obs, labels=self.answers, lengths=self.lengths)
+
+
+def learner_of(
+    model: Model | Committee,
+    recording: Recording,
+    mistakes: float | None,
+    learn: Any,
+    fixed: Names,
+    prior: Prior | None,
+    sweeps: int,
+) -> Learner:
+    """What `LabellingLoop`'s arguments on learning ask for."""
+    like = representative(model)
+    held = tuple(name for name in like.parameters_by_name() if name not in free_parameters(like, fixed))
+    if not callable(learn) and learn not in (True, False, None):
+        raise ValueError(f"learn is {learn!r}; it is True, False or a function of (model, obs)")
+    if callable(learn) or not learn:
+        if held or prior is not None:
+            raise ValueError("fixed and prior say how to learn; pass learn=True too")
+        return OwnLearner(recording, learn) if learn else Learner()
+    return Relearner(recording, mistakes, held, prior, whole_number(sweeps, "sweeps"))
+
+
+@dataclass(frozen=True)
+class OwnLearner(Learner):
+    """A user's function of (model, obs, labels=, lengths=)."""
+
+    recording: Recording
+    learn: Callable[..., Any]
+
+    def fit(self, model: Any, answers: Answers, key: PRNGKeyArray) -> Fitted:
+        batch = self.recording.whole
+        ragged = {} if batch.lengths is None else {"lengths": batch.lengths}
+        obs, labels = batch.gather(self.recording.obs), batch.gather(answers["state"])
+        learned = self.learn(model, obs, labels=labels, **ragged)
+        learned = learned.model if isinstance(learned, Fit) else learned
+        if not isinstance(learned, Model | Committee):
+            raise ValueError(f"learn returned a {type(learned).__name__}; it must return a model")
+        return Fitted(learned)
+
+
+@dataclass(frozen=True)
+class Relearner(Learner):
+    """Baum-Welch for a model, and further Gibbs sweeps for a committee."""
+
+    recording: Recording
+    mistakes: float | None
     fixed: Free
+    prior: Prior | None
     sweeps: int
+
+    def fit(self, model: Any, answers: Answers, key: PRNGKeyArray) -> Fitted:
+        problem, evidence = self._evidence(model, answers["state"])
+        prior = self.prior
+        if (checked := checked_prior(prior, problem, for_mode=not isinstance(model, Committee))) and prior:
+            prior = prior._replace(mean=checked.mean)  # which is now about the problem's origin
+        learned = relearned(key, problem.model, evidence, self._votes(model, answers)[1], prior, self.fixed, self.sweeps)
+        if any(np.isnan(x).any() for x in jax.tree.leaves(learned)):
+            evidence._replace(mistakes=None).call(smooth, problem.model)  # says why
+            raise ValueError("the prior rules these data out; raise its zeros")
+        return Fitted(problem.restored(learned))
+
+    def first_questions(self, estimate: Estimate, barred: Mask, budget: int) -> Sites:
+        model, answers, batch = estimate.fitted.model, estimate.answers, self.recording.whole
+        if not is_nameless(model, self.fixed):
+            return NO_SITES
+        asked, barred = (x.reshape(batch.rows.shape) for x in (answers["asked"] > 0, barred))
+        problem, votes = self._votes(model, answers)
+        sites = np.ravel(naming_sites(problem.model, votes, asked, barred))
+        return np.array([*dict.fromkeys(sites[sites >= 0])][:budget], np.intp)
+
+    def _evidence(self, model: Any, labels: np.ndarray) -> tuple[Problem, Evidence]:
+        batch = self.recording.whole
+        problem = Problem.of(model, batch.gather(self.recording.obs), batch.gather(labels), batch.lengths)
+        return problem, Evidence(*problem.data, self.mistakes)
+
+    def _votes(self, model: Any, answers: Answers) -> tuple[Problem, Evidence]:
+        # Hard questions find the model's errors, and a refit adapts to them, so that they come to
+        # support any names. Fallible answers to them do not count for naming.
+        trusted = self.mistakes is None or isinstance(model, Committee)
+        votes = trusted | (answers["asked"] != Asked.DOUBT)
+        return self._evidence(model, np.where(votes, answers["state"], MISSING))
 
 
 def is_nameless(model: Model | Committee, fixed: Free) -> bool:
     """Whether `model` is a single one whose states could be renamed with no change of fit."""
     if not isinstance(model, HMM):
         return False
-    emission = set(model.fields) - set(CHAIN)
+    emission = set(model.parameters_by_name()) - set(CHAIN)
     return bool(emission) and not emission & set(fixed)
 
 
@@ -78,39 +171,38 @@ def _named(model: Model, evidence: Evidence, fixed: Free) -> Model:
     if not is_nameless(model, fixed):
         return model
     answers = evidence.answers
-    data = flat(model, Data(evidence.obs, answers, evidence.lengths))
-    orders = _candidates(model, data, Plan.of("auto"))
+    orders = likely_orders(model, Data(*evidence[:3]), "auto")
 
     def fit(order: Int[Array, " K"]) -> Float[Array, ""]:
         old_names = jnp.where(answers >= 0, order[answers.astype(jnp.int32)], MISSING)
-        heard, obs, known = posed(model, evidence._replace(answers=old_names.astype(answers.dtype)))
-        return log_likelihood(heard, obs, **known).sum()
+        return evidence._replace(answers=old_names).call(log_likelihood, model).sum()
 
     fits = jax.vmap(fit)(orders)
     # The first order is the present one, and keeps its place unless the answers speak against it.
-    named = renamed(model, orders[jnp.argmax(fits >= fits.max() - _NATS_TO_RENAME)])
-    return replaced(model, {name: vars(named)[name] for name in free_fields(model, fixed)})
+    named = model.with_order(orders[jnp.argmax(fits >= fits.max() - _NATS_TO_RENAME)])
+    return only(free_parameters(model, fixed), named, model)
 
 
 def _labels(key: PRNGKeyArray, model: Model, evidence: Evidence) -> Int[Array, "*batch N"]:
     """The answers; or if they may be wrong, the states at their sites, drawn from the posterior."""
     if evidence.mistakes is None:
         return evidence.answers
-    heard, obs, known = posed(model, evidence)
-    return jnp.where(evidence.answers >= 0, sample_posterior(key, heard, obs, **known), MISSING)
+    drawn = evidence.call(partial(sample_posterior, key), model)
+    return jnp.where(evidence.answers >= 0, drawn, MISSING)
 
 
-@partial(jax.jit, static_argnums=5)
+@partial(jax.jit, static_argnums=(5, 6))
 def relearned(
     key: PRNGKeyArray,
     model: Any,
     evidence: Evidence,
     votes: Evidence,
     prior: Prior | None,
-    learning: Learning,
+    fixed: Free,
+    sweeps: int,
 ) -> Any:
     """`model` renamed after `votes` and refitted; or a committee, with its Gibbs chains run on."""
-    obs, fixed, sweeps = evidence.obs, *learning
+    obs = evidence.obs
     shared: dict[str, Any] = {"lengths": evidence.lengths, "fixed": fixed, "prior": prior}
     if not isinstance(model, Committee):
         model = _named(model, votes, fixed)

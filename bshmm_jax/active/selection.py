@@ -8,26 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import as_array, first_index, is_traced, narrow, subscript
-from bshmm_jax.active.ranking import best_sites, rounded
-from bshmm_jax.active.reach import discounted
-from bshmm_jax.active.strategies import (
-    STRATEGIES,
-    Question,
-    Scores,
-    Strategy,
-    links_job,
-    path_check,
-)
-from bshmm_jax.chain.batching import in_tiles, over_batch
-from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.inference.data import given, outline, per_site, real_sites, sites_shape
-from bshmm_jax.inference.likelihood import log_likelihood
+from bshmm_jax import kernels
+from bshmm_jax._arrays import as_array, as_sequences, first_index, is_traced, parameter, real_sites, require, subscript
+from bshmm_jax.active.strategies import Question, checked_path, strategy_of
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
-from bshmm_jax._arrays import parameter, require
 from bshmm_jax.models.committee import Committee
+
+_SIGNIFICANT_BITS = 14
 
 
 class Selection(NamedTuple):
@@ -97,26 +88,22 @@ def select(
     >>> bs.select(model, obs, budget=2).sites()[0].tolist()
     [3, 10]
     """
-    like, plan, rule = outline(model), Plan.of(schedule), _strategy(strategy)
-    data = given(like, obs, labels, lengths, path)
-    shape = sites_shape(like, data.obs)
-    budget = _budget(budget, shape, pooled)
-    exclude, cost = _exclude(exclude, shape), _cost(cost, shape)
-    question = Question(model, data.obs, data.labels, data.lengths, schedule, data.path, key)
+    rule, problem = strategy_of(strategy), Problem.of(model, obs, labels, lengths, schedule, path=path)
+    budget = checked_budget(budget, problem.shape, pooled)
+    exclude, cost = checked_exclude(exclude, problem.shape), checked_cost(cost, problem.shape)
     if path is not None:
         if isinstance(model, Committee):
             raise ValueError("each member of a committee has its own MAP path; leave path out")
         if strategy not in ("gain", "domains"):  # which check it themselves
-            question.run(path_check, path=data.path)
-    score, link = rule.scores(question)
+            checked_path(problem)
+    score, link = rule.scores(Question(problem, model, key))
     if not (rule.spread if spread is None else spread):
         link = None
     elif link is None:
-        link = question.run(links_job)
-    known = jax.tree.map(narrow, data.labels)
-    rows = _Rows(score, link, cost, exclude, known, data.lengths, budget)
+        link = problem.mean(problem.on_posterior(kernels.links))
+    rows = _Rows(score, link, cost, exclude, problem.data.labels, problem.data.lengths, budget)
     exact = callable(strategy) or strategy == "random"
-    return _choose(rows, plan, bool(pooled), exact)
+    return _choose(rows, kernels.resolve(schedule, rows), bool(pooled), exact)
 
 
 class _Rows(NamedTuple):
@@ -124,75 +111,36 @@ class _Rows(NamedTuple):
     link: Float[Array, "*batch N"] | None
     cost: Float[Array, "*#batch #N"] | None
     exclude: Bool[Array, "*#batch #N"] | None
-    labels: Shaped[Array, "*batch N"] | None
-    lengths: Int[Array, "*batch"] | None
+    labels: Any
+    lengths: Any
     budget: Int[Array, "*#batch"]
 
 
-def _ranked(rows: _Rows, plan: Plan, exact: bool) -> Float[Array, "batch N"]:
-    """The scores to rank by, with NaN at the sites that are not eligible."""
-    eligible = real_sites(rows.lengths, rows.score.shape) & ~jnp.isnan(rows.score)
-    if rows.labels is not None:
-        eligible &= ~(rows.labels >= 0)  # a gap may be NaN
-    if rows.exclude is not None:
-        eligible &= ~rows.exclude
-    score = rows.score if rows.cost is None else rows.score / rows.cost.astype(rows.score.dtype)
-    score = score if exact else rounded(score)
-    if rows.link is not None:
-        link = jnp.nan_to_num(rows.link).astype(score.dtype)
-        score = discounted(jnp.where(eligible, score, 0), link, plan)
-        score = score if exact else rounded(score)
-    return jnp.where(eligible, score, jnp.nan)
-
-
 @partial(jax.jit, static_argnums=(1, 2, 3))
-def _choose(rows: _Rows, plan: Plan, pooled: bool, exact: bool) -> Selection:
-    shape = rows.score.shape
+def _choose(rows: _Rows, schedule: Schedule, pooled: bool, exact: bool) -> Selection:
+    def rounded(score: Array) -> Array:
+        """To four digits, so that rounding errors seldom decide between equal sites."""
+        return score if exact else jax.lax.reduce_precision(score, jnp.finfo(score.dtype).nexp, _SIGNIFICANT_BITS)
 
-    def flat(parts: Any, *site: int) -> Any:
-        full = (*shape[:-1], *site)
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, full).reshape(-1, *site), parts)
-
-    def kernel(_: None, rows: _Rows, plan: Plan) -> tuple[Array | None, Array]:
-        score = _ranked(rows, plan, exact)
-        return None if pooled else best_sites(score, rows.budget), score
-
-    tiled = partial(in_tiles, kernel, length=shape[-1], states=2)
-    batch = _Rows(*flat(rows[:-2], shape[-1]), *flat(rows[-2:]))
-    mask, score = over_batch(tiled, None, jax.lax.stop_gradient(batch), plan)
-    if pooled:
-        mask = best_sites(score.reshape(1, -1), rows.budget[None])
-    return Selection(mask.reshape(shape), jnp.where(jnp.isnan(score), 0, score).reshape(shape))
-
-
-def _strategy(strategy: Any) -> Strategy:
-    if callable(strategy):
-        return Strategy(partial(_own_scores, strategy), spread=False)
-    if not isinstance(strategy, str) or strategy not in STRATEGIES:
-        raise ValueError(
-            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, or pass a function "
-            "of (model, obs) that scores each site"
-        )
-    return STRATEGIES[strategy]
+    score, shape = jax.lax.stop_gradient(rows.score), rows.score.shape
+    eligible = ~jnp.isnan(score)
+    if rows.lengths is not None:
+        eligible &= real_sites(rows.lengths, shape)
+    if rows.labels is not None:
+        eligible &= rows.labels < 0
+    if rows.exclude is not None:
+        eligible &= ~jnp.broadcast_to(rows.exclude, shape)
+    if rows.cost is not None:
+        score /= jnp.broadcast_to(jax.lax.stop_gradient(rows.cost), shape).astype(score.dtype)
+    score = jnp.where(eligible, rounded(score), 0)
+    if rows.link is not None:
+        score = rounded(kernels.discounted(score, rows.link.astype(score.dtype), schedule))
+    ranked = jnp.where(eligible, score, jnp.nan).reshape(-1 if pooled else shape)
+    mask = kernels.best_sites(ranked, jnp.broadcast_to(rows.budget, ranked.shape[:-1]), schedule)
+    return Selection(mask.reshape(shape), score)
 
 
-def _own_scores(function: Callable[..., Any], question: Question) -> Scores:
-    question.call(log_likelihood)  # checks the data, which the function may not
-    known = {"labels": question.labels, "lengths": question.lengths}
-    values = function(
-        question.model, question.obs, **{k: v for k, v in known.items() if v is not None}
-    )
-    shape, name = sites_shape(outline(question.model), question.obs), "the strategy's score"
-    score = jnp.asarray(per_site(as_array(values, name), name, shape), float)
-    bad = jnp.isnan(score) & real_sites(question.lengths, shape)
-    if not is_traced(bad) and bad.any():
-        raise ValueError(
-            f"{subscript(name, first_index(bad))} is NaN; to rule a site out, pass exclude="
-        )
-    return Scores(score)
-
-
-def _budget(budget: Any, shape: tuple[int, ...], pooled: bool) -> Int[Array, "*#batch"]:
+def checked_budget(budget: Any, shape: tuple[int, ...], pooled: bool) -> Int[Array, "*#batch"]:
     counts = as_array(budget, "budget")
     if counts.shape not in ([()] if pooled else [(), shape[:-1]]):
         wanted = "one number" if pooled else f"one number, or one for each sequence {shape[:-1]}"
@@ -210,22 +158,24 @@ def _budget(budget: Any, shape: tuple[int, ...], pooled: bool) -> Int[Array, "*#
 
 
 def _for_sites(values: Any, name: str, shape: tuple[int, ...]) -> Any:
-    array = as_array(values, name)
+    array, lengths = as_sequences(values, name)
+    if lengths is not None:
+        array = np.where(real_sites(lengths, array.shape), array, 1)
     if array.shape not in ((), shape[-1:], shape):
         raise ValueError(f"{name} has shape {array.shape}, but obs has sites of shape {shape}")
     return array
 
 
-def _exclude(exclude: Any, shape: tuple[int, ...]) -> Bool[Array, "*#batch #N"] | None:
+def checked_exclude(exclude: Any, shape: tuple[int, ...]) -> Bool[Array, "*#batch #N"] | None:
     if exclude is None:
         return None
     mask = _for_sites(exclude, "exclude", shape)
     if mask.dtype != bool:
-        require(mask, "exclude", lambda x: (x == 0) | (x == 1), "it is a mask, not a list of sites")
+        require(parameter(mask, "exclude"), "exclude", lambda x: (x == 0) | (x == 1), "it is a mask, not a list of sites")
     return mask.astype(bool)
 
 
-def _cost(cost: Any, shape: tuple[int, ...]) -> Float[Array, "*#batch #N"] | None:
+def checked_cost(cost: Any, shape: tuple[int, ...]) -> Float[Array, "*#batch #N"] | None:
     if cost is None:
         return None
     price = parameter(_for_sites(cost, "cost", shape), "cost")

@@ -1,61 +1,40 @@
 """The built-in ways to score a site. A higher score is a better query."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bshmm_jax import ising
+from bshmm_jax import ising, kernels
+from bshmm_jax._arrays import first_index, is_traced, per_site, real_sites, subscript
 from bshmm_jax.active import information
-from bshmm_jax.active.gains import NOT_MAP, decoded, label_worth
-from bshmm_jax.active.reach import links
-from bshmm_jax.active.sitewise import marginal_gain
-from bshmm_jax.chain import philox
-from bshmm_jax.chain.schedule import Plan, Schedule
-from bshmm_jax.chain.semirings import Log
-from bshmm_jax.chain.states import fold
-from bshmm_jax.chain.trellis import Trellis
-from bshmm_jax.inference.best_paths import BestPaths, tied
-from bshmm_jax.inference.chains import layout_of, on_posterior, one_of
-from bshmm_jax.inference.data import Data
-from bshmm_jax.inference.decoding import map_margin, viterbi, viterbi_job
-from bshmm_jax.inference.jobs import Job, Outcome, job, single
-from bshmm_jax.inference.smoothing import entropy, smooth
-from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee
+from bshmm_jax.active.gains import NOT_MAP, TOLERANCE, current_path, map_gains
+from bshmm_jax.inference.decoding import map_margin
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.inference.smoothing import entropy
+from bshmm_jax.kernels import random
+from bshmm_jax.models.committee import single
 
 
 class Question(NamedTuple):
-    """The arguments of `select` that scores depend on."""
+    """The arguments of `select` that scores depend on. `model` is as the user gave it."""
 
+    problem: Problem
     model: Any
-    obs: Any
-    labels: Any
-    lengths: Any
-    schedule: Schedule
-    path: Any
     key: PRNGKeyArray | None
 
     def call(self, function: Callable[..., Any], model: Any = None) -> Any:
         """A public function of the model and the data."""
-        options = {"labels": self.labels, "lengths": self.lengths, "schedule": self.schedule}
-        return function(self.model if model is None else model, self.obs, **options)
+        problem, (obs, labels, lengths) = self.problem, self.problem.data
+        model = problem.model if model is None else model
+        return function(model, obs, labels=labels, lengths=lengths, schedule=problem.schedule)
 
-    def run(self, job: Job, **arguments: Any) -> Any:
-        """A job's result; for a committee, the mean of its members'."""
-        result = job(self.model, self.obs, self.labels, self.lengths, self.schedule, **arguments)
-        if isinstance(self.model, Committee):
-            return jax.tree.map(lambda x: x.mean(0), result)
-        return result
-
-    def average(self, score: Callable[[Model], Array]) -> Array:
-        """The score of the model, or the mean score of a committee's members."""
-        if not isinstance(self.model, Committee):
-            return score(self.model)
-        self.call(smooth)  # under vmap, bad data would give NaN and no message
-        return jax.vmap(score)(self.model.members).mean(0)
+    def marginals(self) -> Float[Array, "..."]:
+        """For a committee, each member's."""
+        return self.problem.on_posterior(kernels.smooth).marginals
 
 
 class Scores(NamedTuple):
@@ -65,82 +44,63 @@ class Scores(NamedTuple):
     link: Float[Array, "*batch N"] | None = None
 
 
-@job()
-def links_job(model: Model, data: Data, plan: Plan) -> Outcome:
-    return on_posterior(lambda trellis: trellis.layout.unpack(links(trellis)), model, data, plan)
+def checked_path(problem: Problem) -> Int[Array, "*batch N"]:
+    return problem.run(lambda model: current_path(model.weigh_paths(*problem.data), problem.path, problem.schedule), NOT_MAP)
 
 
-@job(tiled=False, refusal=NOT_MAP)
-def path_check(model: Model, data: Data, plan: Plan) -> Outcome:
-    path, possible = viterbi_job.on_batch(model, data, plan)
-    ok = possible & (path == data.path).all(-1)
-    return ok, ok
-
-
-@job(refusal=NOT_MAP)
-def _errors_removed(model: Model, data: Data, plan: Plan) -> Outcome:
-    current = decoded(model, data, plan)
-
-    def scores(posterior: Trellis) -> Scores:
-        (gain, wrong, link), unpack = label_worth(current, posterior), posterior.layout.unpack
-        return Scores(unpack(gain + 2 * wrong), unpack(link))
-
-    result, possible = on_posterior(scores, model, data, plan)
-    return result, possible & current.ok
-
-
-@job()
-def _paths_ruled_out(model: Model, data: Data, plan: Plan) -> Outcome:
-    """1 - E(MAP paths after the label) / (MAP paths now)."""
-    best = BestPaths.of(model, data, layout_of(model, data, plan))
-    log_counts = best.log_counts() + best.log_counts(reverse=True)
-    is_best = tied((best.trellis.forward * best.trellis.backward).log(), best.tolerance)
-    ratio = jnp.exp(log_counts - Log(jnp.where(is_best, log_counts, -jnp.inf)).sum(-2).log())
-
-    def score(posterior: Trellis) -> Array:
-        p = posterior.marginals
-        terms = jnp.where(p > 0, p * (1 - ratio), 0)
-        return posterior.layout.unpack(fold(jnp.add, terms, 1)[:, 0])
-
-    return on_posterior(score, model, data, plan)
-
-
-@job(tiled=False)
-def _uniform(model: Model, data: Data, plan: Plan) -> Outcome:
-    assert data.seeds is not None
-    bits = philox.bits(data.seeds, data.obs.shape[1])
-    return bits.astype(one_of(model).dtype) * 2.0**-32, jnp.ones_like(bits[:, 0], bool)
+def _gain(question: Question) -> Scores:
+    gain, wrong, link = question.problem.mean(map_gains(question.problem))
+    return Scores(gain + 2 * wrong, link)
 
 
 def _marginal_gain(question: Question) -> Scores:
-    def score(model: Model) -> Array:
-        others = question.call(marginal_gain, model)
-        return others + 2 * question.call(smooth, model).marginals.min(-1)
-
-    return Scores(question.average(score))
+    others = question.problem.on_posterior(kernels.sitewise_gains, np.float32(TOLERANCE))
+    marginals = question.marginals()
+    return Scores(question.problem.mean(others + 2 * (marginals.sum(-1) - marginals.max(-1))))
 
 
 def _domains(question: Question) -> Scores:
+    """The paper's scheme, and after it the walls of the path, for any labels that are left over."""
     model: Any = single(question.model, 'strategy "domains"')
-    if question.path is None:
-        path = question.call(viterbi)
-        ok = path[..., 0] >= 0
-    else:
-        path, ok = question.path, question.run(path_check, path=question.path)
-    known = {"labels": question.labels, "lengths": question.lengths}
-    gain = ising.supervising_gain(model, question.obs, path, **known)
-    return Scores(jnp.where(ok[..., None], gain, jnp.nan))
+    path, (obs, labels, lengths) = checked_path(question.problem), question.problem.data
+    gain = ising.supervising_gain(model, obs, path, labels=labels, lengths=lengths)
+    # Doubt is greatest at the walls. It is scaled to rank below every domain.
+    least = jnp.min(gain, where=gain > 0, initial=1)
+    score = jnp.where(gain > 0, gain, 1e-3 * least * question.marginals().min(-1))
+    return Scores(jnp.where(path[..., :1] >= 0, score, jnp.nan))
 
 
 def _margin(question: Question) -> Scores:
-    return Scores(question.average(lambda model: 1 / (1 + question.call(map_margin, model))))
+    question.problem.on_posterior(kernels.log_likelihood)  # a committee's members cannot raise
+    margins = question.problem.run(lambda model: (question.call(map_margin, model), True))
+    return Scores(question.problem.mean(1 / (1 + margins)))
+
+
+def _uniqueness(question: Question) -> Scores:
+    """1 - E(MAP paths after the label) / (MAP paths now)."""
+    p, left = question.marginals(), question.problem.on_best_paths(kernels.best_paths_left)
+    return Scores(question.problem.mean(jnp.where(p <= 0, 0, p * (1 - left)).sum(-1)))
 
 
 def _random(question: Question) -> Scores:
     if question.key is None:
         raise ValueError('strategy "random" needs a key: pass key=jax.random.key(0)')
-    model = question.model[0] if isinstance(question.model, Committee) else question.model
-    return Scores(question._replace(model=model).run(_uniform, key=question.key))
+    problem, (*batch, length) = question.problem, question.problem.shape
+    problem.check_values()
+    bits = random.bits(random.seeds(question.key, tuple(batch)), length)
+    return Scores(bits.astype(problem.like.dtype) * 2.0**-32)
+
+
+def _own(function: Callable[..., Any], question: Question) -> Scores:
+    problem, name = question.problem, "the strategy's score"
+    problem.on_posterior(kernels.log_likelihood)  # checks the data, which the function may not
+    known = {"labels": problem.arguments["labels"], "lengths": problem.data.lengths}
+    values = function(question.model, problem.arguments["obs"], **{k: v for k, v in known.items() if v is not None})
+    score = jnp.asarray(per_site(values, name, problem.shape, problem.data.lengths), float)
+    bad = jnp.isnan(score) & real_sites(problem.data.lengths, problem.shape)
+    if not is_traced(bad) and bad.any():
+        raise ValueError(f"{subscript(name, first_index(bad))} is NaN; to rule a site out, pass exclude=")
+    return Scores(score)
 
 
 class Strategy(NamedTuple):
@@ -151,13 +111,24 @@ class Strategy(NamedTuple):
 
 
 STRATEGIES = {
-    "gain": Strategy(lambda q: q.run(_errors_removed, path=q.path), True),
+    "gain": Strategy(_gain, True),
     "marginal_gain": Strategy(_marginal_gain, True),
     "domains": Strategy(_domains, False),
-    "entropy": Strategy(lambda q: Scores(entropy(q.call(smooth).marginals, -1)), False),
+    "entropy": Strategy(lambda q: Scores(entropy(q.problem.mean(q.marginals()), -1)), False),
     "margin": Strategy(_margin, False),
-    "uniqueness": Strategy(lambda q: Scores(q.run(_paths_ruled_out)), True),
+    "uniqueness": Strategy(_uniqueness, True),
     "random": Strategy(_random, False),
     "vote_entropy": Strategy(lambda q: Scores(q.call(information.vote_entropy)), False),
     "information_gain": Strategy(lambda q: Scores(q.call(information.information_gain)), True),
 }
+
+
+def strategy_of(strategy: Any) -> Strategy:
+    if callable(strategy):
+        return Strategy(partial(_own, strategy), spread=False)
+    if not isinstance(strategy, str) or strategy not in STRATEGIES:
+        raise ValueError(
+            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, or pass a function "
+            "of (model, obs) that scores each site"
+        )
+    return STRATEGIES[strategy]

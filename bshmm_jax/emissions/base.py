@@ -81,7 +81,8 @@ class Emission(Frozen):
         if is_traced(arrays) or not self._of_kind("location") or jnp.result_type(float) == "float64":
             return False
         family = self.unchecked(**arrays)
-        return bool(np.any(np.abs(family._level()) > FAR * np.min(family.spread(), 0)))
+        narrowest = np.reshape(family.spread(), (-1, *family.site_shape)).min(0)
+        return bool(np.any(np.abs(family._level()) > FAR * narrowest))
 
     def _of_kind(self, kind: str) -> list[str]:
         return [name for name, own in self.constraints.items() if own == kind]
@@ -210,7 +211,7 @@ class Emission(Frozen):
 
     def spread(self) -> Any:
         """(K, ...): the width of each state, in the data's units."""
-        return next((vars(self)[name] for name in self._of_kind("scale")), np.ones(1))
+        return next((vars(self)[name] for name in self._of_kind("scale")), np.ones(self.site_shape))
 
     def _level(self) -> np.ndarray:
         """(*D,): about where the readings lie."""

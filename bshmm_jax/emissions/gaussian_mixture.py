@@ -14,7 +14,7 @@ from bshmm_jax.emissions.independent import at_least
 
 
 class GaussianMixture(Emission):
-    """One channel, on which each state mixes C normals. `weight`, `mean` and `std` are (K, C).
+    """Each state mixes C normals. `weight` is (K, C); `mean` and `std` are too, or (K, C, D).
 
     >>> import bshmm_jax as bs
     >>> family = bs.emissions.GaussianMixture([[0.5, 0.5]] * 2, [[-3, 3], [-1, 1]], [[1, 1]] * 2)
@@ -24,55 +24,61 @@ class GaussianMixture(Emission):
     """
 
     weight: Float[Array, "K C"]
-    mean: Float[Array, "K C"]
-    std: Float[Array, "K C"]
+    mean: Float[Array, "K C *D"]
+    std: Float[Array, "K C *D"]
 
     name: ClassVar[str] = "gaussian-mixture"
-    one_channel: ClassVar[bool] = True
+    reads_gaps: ClassVar[bool] = True
+    obs_rule: ClassVar[str] = Gaussian.obs_rule
     constraints: ClassVar[dict[str, str]] = {"weight": "simplex", "mean": "location", "std": "scale"}
 
     def check_shapes(self) -> None:
         shapes = [x.shape for x in (self.weight, self.mean, self.std)]
-        if len(set(shapes)) > 1 or len(shapes[0]) != 2 or 0 in shapes[0]:
+        if shapes[0] != shapes[1][:2] or shapes[1] != shapes[2] or len(shapes[1]) not in (2, 3) or 0 in shapes[1]:
             raise ValueError(f"weight, mean and std have shapes {shapes}, not all (states, components)")
 
     @property
     def num_states(self) -> int:
         return self.mean.shape[0]
 
-    def means(self) -> Float[Array, "K 1"]:
-        return (self.weight * self.mean).sum(-1, keepdims=True)
+    @property
+    def site_shape(self) -> tuple[int, ...]:
+        return self.mean.shape[2:]
+
+    def means(self) -> Float[Array, "K D"]:
+        return (self.weight[..., None] * self.mean.reshape(*self.weight.shape, -1)).sum(1)
 
     def _components(self) -> Gaussian:
-        return Gaussian.unchecked(mean=self.mean.ravel(), std=self.std.ravel())
+        return Gaussian.unchecked(**{k: vars(self)[k].reshape(-1, *self.site_shape) for k in ("mean", "std")})
 
-    def _terms(self, obs: Float[Array, " N"]) -> Float[Array, "N K C"]:
-        log = self._components().log_density(obs).reshape(-1, *self.mean.shape)
+    def _terms(self, obs: Float[Array, "N *D"]) -> Float[Array, "N K C"]:
+        log = self._components().log_density(obs).reshape(-1, *self.weight.shape)
         used = self.weight[None] > 0
         return jnp.where(used, log + jnp.log(jnp.where(used, self.weight[None], 1)), -jnp.inf)
 
-    def log_density(self, obs: Float[Array, " N"]) -> Float[Array, "N K"]:
-        return jax.nn.logsumexp(self._terms(obs), -1)
+    def log_density(self, obs: Float[Array, "N *D"]) -> Float[Array, "N K"]:
+        return jnp.where(self.gaps(obs).reshape(-1, 1), 0, jax.nn.logsumexp(self._terms(obs), -1))
 
-    def cdf(self, obs: Float[Array, " N"]) -> Float[Array, "N K"]:
-        return (self._components().cdf(obs).reshape(-1, *self.mean.shape) * self.weight[None]).sum(-1)
+    def cdf(self, obs: Float[Array, "N *D"]) -> Float[Array, "N K *D"]:
+        below = self._components().cdf(obs).reshape(-1, *self.mean.shape)
+        return jnp.einsum("nkc...,kc->nk...", below, self.weight, precision="highest")
 
-    def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Float[Array, " N"]:
+    def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Float[Array, "N *D"]:
         for_component, for_noise = jax.random.split(key)
         component = jax.random.categorical(for_component, jnp.log(self.weight)[states])
         return self._components().draw(for_noise, states * self.mean.shape[1] + component)
 
     @classmethod
-    def start(cls, obs: Float[Array, " N"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
         whole, size = Gaussian.start(obs, weights, guide), guide.components
-        offsets = (2 * jnp.arange(size, dtype=obs.dtype)[None] + 1) / size - 1
+        offsets = (2 * jnp.arange(size, dtype=obs.dtype).reshape(1, -1, *[1] * (obs.ndim - 1)) + 1) / size - 1
         mean = whole.mean[:, None] + 1.5 * whole.std[:, None] * offsets
         std = jnp.broadcast_to(whole.std[:, None] / size**0.5, mean.shape)
-        return cls.unchecked(weight=jnp.full_like(mean, 1 / size), mean=mean, std=at_least(std, guide.scales.floor))
+        return cls.unchecked(weight=jnp.full(mean.shape[:2], 1 / size, mean.dtype), mean=mean, std=at_least(std, guide.scales.floor))
 
-    def update(self, obs: Float[Array, " N"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
         shares = weights[..., None] * jax.nn.softmax(self._terms(obs))
-        shares = jnp.where(jnp.isnan(obs)[:, None, None], 0, shares)
+        shares = jnp.where(self.gaps(obs).reshape(-1, 1, 1), 0, shares)
         parts = self._components().update(obs, shares.reshape(len(obs), -1), Guide(guide.scales))
         mean, std = (x.reshape(self.mean.shape) for x in (parts.mean, parts.std))
         return self.replace(weight=dirichlet.normalised(shares.sum(0), self.weight), mean=mean, std=std)

@@ -1,5 +1,5 @@
-from ._model_file import read_model as read_model
-from ._model_file import write_model as write_model
+from .model_file import read_model as read_model
+from .model_file import write_model as write_model
 from .labels import Labels as Labels
 from .labels import label_form as label_form
 from .labels import read_labels as read_labels

@@ -1,41 +1,51 @@
-"""Label files: rows of the data, copied out with a `label` column for someone to fill in."""
+"""Label files: rows or intervals of the data, each with the name of its state."""
 
-import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Int8
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.files._matching import check_cells, mismatch, verify_cells, verify_checks
-from bshmm_jax.files.table import Table, read_rows
-from bshmm_jax.files.words import (
-    Lookup,
-    as_number,
-    is_gap,
-    listed,
-    name_key,
-    quoted,
-    tidy,
-    word_key,
-)
+from bshmm_jax.files import _intervals, _matching
+from bshmm_jax.files._grid import read_bytes
+from bshmm_jax.files.table import Table, parse_table
+from bshmm_jax.files.words import Lookup, as_number, is_gap, listed, quoted, tidy
 from bshmm_jax.files.writing import free_name
 
 DONT_KNOW = "?"
+# Text, so that a spreadsheet neither rounds the probability nor takes the name for a date.
+_AUDIT = re.compile(r"p=(\S+) +decoded=(.+)", re.I | re.S)
+
+
+class Answer(NamedTuple):
+    """A label for the positions `first` to `last` of the data, inclusive.
+
+    If `first` was an audit question, it was drawn with `probability` while `decoded` was its state.
+    """
+
+    first: int
+    last: int
+    label: str  # a state's name, or DONT_KNOW
+    probability: float = 0.0
+    decoded: str = ""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Labels:
-    """What `read_labels` returns: a label file's answers, each tied to a row of the data."""
+    """What `read_labels` returns: a label file's answers, each tied to rows of the data."""
 
     _data: Table
-    _file: Table  # the answered rows only
+    _file: Table  # a row for each run of rows of the data that has an answer
     _column: str
-    _positions: np.ndarray
+    _first: np.ndarray
+    _last: np.ndarray
+    _audits: dict[int, tuple[float, str]]  # by row of the file
 
     def __len__(self) -> int:
         return len(self._file)
@@ -49,135 +59,182 @@ class Labels:
 
     def states(self, names: Sequence[str]) -> Int[np.ndarray, " rows"]:
         """For each row of the data, its label's index in `names`, or `MISSING`."""
-        answers, find = self._file.column(self._column), Lookup(names)
-        for row, answer in answers.drop_duplicates().items():
-            if find(answer) is None and not is_gap(answer):
-                raise ValueError(
-                    f"{self._file.path}, row {row}: the label {quoted(answer)} is not one of the "
-                    f"states {listed(names)}; correct it, or rename them in the model file"
-                )
-        given = self._file.symbols(self._column, names)
-        positions, given = self._positions[given != MISSING], given[given != MISSING]
+        given = self._codes(names)
         states = np.full(len(self._data), MISSING, np.int32)
-        states[positions] = given
-        if (clash := states[positions] != given).any():
-            row = self._data.cells.index[positions[np.argmax(clash)]]
-            raise ValueError(
-                f"{self._file.path} gives row {row} of the data two different labels; delete one"
-            )
+        for state in np.unique(given[given != MISSING]):
+            covered = self._covered(given == state)
+            if (clash := covered & (states != MISSING)).any():
+                at = int(np.argmax(clash))
+                rows = self._file.cells.index[(self._first <= at) & (at <= self._last)]
+                raise ValueError(
+                    f"{self._file.path} gives row {self._data.cells.index[at]} of the data two "
+                    f"different labels, in its rows {', '.join(map(str, rows[:5]))}; correct one"
+                )
+            states[covered] = state
         return states
 
     def unknown(self) -> Bool[np.ndarray, " rows"]:
         """The rows of the data answered with `?`, which are not worth asking again."""
-        unknown = np.zeros(len(self._data), bool)
-        answers = self._file.column(self._column).map(tidy)
-        unknown[self._positions[(answers == DONT_KNOW).to_numpy()]] = True
-        return unknown
+        return self._covered((self._file.column(self._column).map(tidy) == DONT_KNOW).to_numpy())
+
+    def _covered(self, chosen: np.ndarray) -> np.ndarray:
+        starts, stops = (
+            np.bincount(edges[chosen], minlength=len(self._data) + 1)
+            for edges in (self._first, self._last + 1)
+        )
+        return np.cumsum(starts - stops)[:-1] > 0
+
+    def _codes(self, names: Sequence[str]) -> np.ndarray:
+        for row, label in self._file.column(self._column).drop_duplicates().items():
+            if not is_gap(label):
+                self._state(label, names, row, "the label")
+        return self._file.symbols(self._column, names)
+
+    def _state(self, word: str, names: Sequence[str], row: object, what: str) -> str:
+        if (state := Lookup(names)(word)) is None:
+            raise ValueError(
+                f"{self._file.path}, row {row}: {what} {quoted(word)} is not one of the states "
+                f"{listed(names)}; correct it, or rename them in --names or the model file"
+            )
+        return names[state]
+
+
+def answers_by_row(labels: Labels, names: Sequence[str]) -> list[tuple[int, Answer]]:
+    """Each answer, spelt as in `names`, with the row of the label file that it stands in."""
+    answers = []
+    columns = labels._file.cells.index, labels._first, labels._last, labels._codes(names)
+    for row, first, last, code in zip(*(column.tolist() for column in columns), strict=True):
+        probability, decoded = labels._audits.get(row, (0.0, ""))
+        decoded = decoded and labels._state(decoded, names, row, "the audit's decoded state")
+        label = DONT_KNOW if code == MISSING else names[code]
+        answers.append((row, Answer(first, last, label, probability, decoded)))
+    return answers
+
+
+class Known(NamedTuple):
+    """What several label files say together."""
+
+    states: Int8[np.ndarray, " rows"]
+    unknown: Bool[np.ndarray, " rows"]
+    answers: list[Answer]
+
+
+def merge(table: Table, files: Sequence[Labels], names: Sequence[str]) -> Known:
+    """The labels of `files`, which must agree. An answer that is given twice counts once."""
+    known, unknown = np.full(len(table), MISSING, np.int8), np.zeros(len(table), bool)
+    for file in files:
+        states = file.states(names)
+        given = states != MISSING
+        if (clash := given & (known != MISSING) & (known != states)).any():
+            row = table.cells.index[int(np.argmax(clash))]
+            raise ValueError(f"the label files disagree about row {row} of the data; delete one")
+        known[given] = states[given]
+        unknown |= file.unknown()
+    answers = dict.fromkeys(answer for file in files for _, answer in answers_by_row(file, names))
+    return Known(known, unknown, list(answers))
 
 
 def label_form(
-    table: Table, positions: Int[np.ndarray, " B"], gains: Float[np.ndarray, " B"], *, obs: str
+    table: Table,
+    positions: Int[np.ndarray, " B"],
+    gains: Float[np.ndarray, " B"],
+    *,
+    obs: str,
+    audit: Sequence[tuple[float, str] | None] | None = None,
 ) -> pd.DataFrame:
     """The label file that asks about the rows at `positions`, ready for `write_table`.
 
-    `obs` names an observed column: its fingerprint ties the file to this data.
+    `obs` names an observed column: its fingerprint ties the file to this data. `audit` has, for
+    each row that was drawn at random, the probability of that and the name of the state decoded
+    there, and None for the others.
     """
     form = table.cells.iloc[positions].copy()
     form.insert(0, free_name(table, "row"), form.index)
-    form[free_name(table, "check")] = check_cells(table, obs, positions)
+    version = 1 if audit is None else _matching.LABEL_FILE_VERSION
+    form[free_name(table, "check")] = _matching.check_cells(table, obs, positions, version)
     form[free_name(table, "gain")] = np.round(np.asarray(gains, np.float64), 4) + 0.0
+    if audit is not None:
+        cells = [f"p={float(each[0])} decoded={each[1]}" if each else "" for each in audit]
+        form[free_name(table, "audit")] = cells
     form[free_name(table, "label")] = ""
     return form
 
 
-def read_labels(path: str | os.PathLike[str], table: Table) -> Labels:
-    """Reads a label file, and refuses it if it no longer matches `table`.
+def read_labels(
+    path: str | os.PathLike[str],
+    table: Table,
+    *,
+    sheet: str | None = None,
+    time: str | None = None,
+    rate: float | None = None,
+) -> Labels:
+    """Reads a label file or an Audacity label track, and refuses it if it does not fit `table`.
 
-    A label belongs to the row that the `row` column names. Without that column, it belongs to the
-    one row that agrees with it in every column that both files have.
+    A label belongs to the rows from `row` to `end_row`, or from its `start` time to its `end`.
+    Without such columns, it belongs to the row of which it is a copy.
+
+    Args:
+        path: The file.
+        table: The data.
+        sheet: The sheet of a workbook, if several have a `label` column.
+        time: The data's column of times, if it has no usual name.
+        rate: The rows a second, for data without times. The first row is at 0.
     """
-    file = read_rows(Path(path), [free_name(table, "label")], ["label"])
-    column = free_name(table, "label") if free_name(table, "label") in file else "label"
-    codes, answers = pd.factorize(file.column(column).to_numpy())
-    answered = np.array([tidy(a) == DONT_KNOW or not is_gap(a) for a in answers], bool)[codes]
-    row_for_row = len(file) == len(table)
-    file = dataclasses.replace(file, cells=file.cells[answered])
-    shared = _shared_columns(table, file, column)
-    if (row := free_name(table, "row")) in file:
-        positions = _by_row_number(table, file, row)
-        # R and pandas number the rows afresh in an unnamed column when they save a file.
-        shared = [name for name in shared if name_key(name)]
-    elif row_for_row:
-        positions = _in_place(table, file, shared, np.flatnonzero(answered))
+    content = read_bytes(path := Path(path))
+    if is_track := bool(_intervals.AUDACITY_TRACK.match(content)):
+        file = _intervals.audacity_track(path, content)
     else:
-        positions = _by_cells(table, file, shared)
-    if (check := free_name(table, "check")) in file and row in file:
-        verify_checks(table, file, file.column(check), positions)
-    for name in shared:
-        verify_cells(table, file, name, positions)
-    return Labels(table, file, column, positions)
+        file = parse_table(path, content, [free_name(table, "label")], ["label"], sheet=sheet)
+    return locate(table, file, time, rate, is_track)
 
 
-def _shared_columns(table: Table, file: Table, label_column: str) -> list[str]:
-    """The columns that each file has once."""
-    ours, theirs = ([name_key(name) for name in each.cells.columns] for each in (table, file))
-    return [
-        name
-        for name, key in zip(table.cells.columns, ours, strict=True)
-        if ours.count(key) == theirs.count(key) == 1 and key != name_key(label_column)
-    ]
+def truth_labels(table: Table, column: str) -> Labels:
+    """The labels in a column of the data itself."""
+    positions = np.flatnonzero(_answered(table, column))
+    return Labels(table, _rows(table, table.cells.index[positions]), column, *[positions] * 2, {})
 
 
-def _in_place(table: Table, file: Table, shared: Sequence[str], places: np.ndarray) -> np.ndarray:
-    """The rows of a whole copy of the data: where they stand, unless it has been sorted."""
-    try:
-        for name in shared:
-            verify_cells(table, file, name, places)
-    except ValueError:
-        with contextlib.suppress(ValueError):
-            return _by_cells(table, file, shared)
-        raise
-    return places
+def locate(
+    table: Table,
+    file: Table,
+    time: str | None = None,
+    rate: float | None = None,
+    is_track: bool = False,
+) -> Labels:
+    """Ties each answer of `file` to its rows of `table`."""
+    column = free_name(table, "label") if free_name(table, "label") in file else "label"
+    answered = _answered(file, column)
+    answers = _rows(file, file.cells.index[answered])
+    span = ("start", "end") if is_track else _intervals.interval_columns(table, file)
+    if span and len(answers) and free_name(table, "row") not in file:
+        runs = _intervals.runs_by_time(table, answers, span, time, rate, is_track)
+        rows, first, last = np.array(runs).T
+        return Labels(table, _rows(file, pd.Index(rows)), column, first, last, {})
+    first, last = _matching.find_rows(table, file, answered, column)
+    return Labels(table, answers, column, first, last, _audits(table, file))
 
 
-def _by_row_number(table: Table, file: Table, column: str) -> np.ndarray:
-    # A row number has no decimals, so any mark in it before three digits is a thousands mark.
-    whole = file.column(column).str.replace(r"[.,\s'](?=\d{3}\b)", "", regex=True)
-    numbers = np.array([as_number(cell) for cell in whole], float)
-    if (unreadable := np.isnan(numbers)).any():
-        first = int(np.argmax(unreadable))
-        raise ValueError(
-            f"{file.path}, row {file.cells.index[first]}, column {quoted(column)}: "
-            f"{quoted(file.column(column).iloc[first])} is not the number of a row of the data"
-        )
-    positions = table.cells.index.get_indexer(pd.Index(numbers))
-    if (absent := positions < 0).any():
-        first = int(np.argmax(absent))
-        cause = f"the data have no row {quoted(file.column(column).iloc[first])}"
-        raise mismatch(table, file, file.cells.index[first], cause)
-    return positions
+def _rows(file: Table, rows: pd.Index) -> Table:
+    return dataclasses.replace(file, cells=file.cells.loc[rows])
 
 
-def _by_cells(table: Table, file: Table, shared: Sequence[str]) -> np.ndarray:
-    if not shared:
-        raise ValueError(
-            f"{file.path} does not say which rows it labels; add a column "
-            f"{free_name(table, 'row')!r}, or a column of the data that tells rows apart"
-        )
-    keys = np.zeros(len(table) + len(file), np.int64)
-    for name in shared:
-        codes, cells = pd.factorize(np.concatenate([table.column(name), file.column(name)]))
-        words = pd.factorize(np.array([word_key(cell) for cell in cells], object))[0]
-        keys = pd.factorize(keys * len(cells) + words[codes])[0]
-    ours, theirs = keys[: len(table)], keys[len(table) :]
-    matches = np.bincount(ours, minlength=keys.max() + 1)[theirs]
-    if (matches != 1).any():
-        first = int(np.argmax(matches != 1))
-        raise ValueError(
-            f"{file.path}, row {file.cells.index[first]} matches {matches[first]} rows of "
-            f"{table.path} in {listed(shared, 6)}; name the row in a column "
-            f"{free_name(table, 'row')!r}"
-        )
-    position_of = np.empty(keys.max() + 1, np.int64)
-    position_of[ours] = np.arange(len(table))
-    return position_of[theirs]
+def _answered(file: Table, column: str) -> np.ndarray:
+    codes, labels = pd.factorize(file.column(column).to_numpy())
+    return np.array([tidy(label) == DONT_KNOW or not is_gap(label) for label in labels], bool)[codes]
+
+
+def _audits(table: Table, file: Table) -> dict[int, tuple[float, str]]:
+    if (name := free_name(table, "audit")) not in file:
+        return {}
+    cells = {row: tidy(cell) for row, cell in file.column(name).items() if not is_gap(cell)}
+    if not (_matching.version(table, file) > 1 or any(map(_AUDIT.match, cells.values()))):
+        return {}  # the user's own column
+    audits = {}
+    for row, cell in cells.items():
+        if not (parts := _AUDIT.fullmatch(cell)) or not 0 < (p := as_number(parts[1]) or 0) <= 1:
+            raise ValueError(
+                f"{file.path}, row {row}: {quoted(cell)} in column {name!r} is not like "
+                "'p=0.01 decoded=on'; put back what stood there, and labels in their own column"
+            )
+        audits[row] = p, parts[2]
+    return audits

@@ -9,15 +9,16 @@ SPREADSHEET_ERROR = re.compile(r"#(?:div/0!|value!|ref!|name\?|num!|null!|spill!
 
 _OFF_ON = (("0", "1"), ("false", "true"), ("no", "yes"), ("off", "on"), ("n", "y"), ("f", "t"))
 _SWITCH = {word: position for pair in _OFF_ON for position, word in enumerate(pair)}
-_PLAIN_NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,2})?", re.I | re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d{1,2})?", re.I | re.ASCII)
 _GENOTYPE = re.compile(r"[a-z]|(?:([a-z])[/|]?\1)+", re.I)
 _ESCAPED_FORMULA = re.compile(r"^'(?=\s*[=+\-@])")
 
 
 def tidy(cell: str) -> str:
     """The cell without outer spaces, typographic variants, or the apostrophe that guards it."""
-    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").strip()
-    return _ESCAPED_FORMULA.sub("", text).strip()
+    if len(cell) <= 1000:  # a run of combining marks takes quadratic time to normalise
+        cell = unicodedata.normalize("NFKC", cell)
+    return _ESCAPED_FORMULA.sub("", cell.replace("\N{MINUS SIGN}", "-").strip()).strip()
 
 
 def is_gap(cell: str) -> bool:
@@ -41,6 +42,11 @@ def word_key(cell: str) -> str:
 def name_key(name: str) -> str:
     """Equal for spellings of one column name: `pir_any`, `PIR any`, `pirAny`."""
     return re.sub(r"[\s_\ufeff]+", "", tidy(name).casefold())
+
+
+def bare_name(name: str) -> str:
+    """`name_key` without a unit: `Time (s)`, `time_s` and `time` are one."""
+    return name_key(re.split(r"[(\[]|[_ ](?:s|sec|seconds)\s*$", name, flags=re.I)[0])
 
 
 def vocabulary(cells: Iterable[str]) -> tuple[str, ...]:

@@ -3,12 +3,14 @@
 import contextlib
 import csv
 import datetime
+import io
+import itertools
 import math
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -24,6 +26,7 @@ _CHUNK_ROWS = 50_000
 _FORMULA = re.compile(r"\s*(?:=|[+\-@]\s*\S)")
 # A workbook has no time zones, and no dates before 1900.
 _WORKBOOK_VALUE = re.compile(r"((19|2\d)\d\d-\d\d-\d\d )?\d\d:[\d:.]+|-?\d+\.\d*[1-9](e-\d+)?")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _FIRST_CHARACTERS = list("=+-@ \t\r\n")
 PREFIX = "bshmm_"
 
@@ -38,20 +41,32 @@ def free_name(table: Table, name: str) -> str:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a draft that takes the place of `path` once it is complete and on disk."""
-    if path.exists() and not path.is_file():  # a pipe or a device
-        yield path
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    real = path.resolve()
+    draft = real.with_name(f".{os.getpid()}.{real.name}")
     try:
+        if path.exists() and not path.is_file():  # a pipe or a device
+            yield path
+            return
         yield draft
-        with draft.open("rb+") as stream:
-            os.fsync(stream.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        _sync(draft, os.O_RDWR)
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.replace(real)
+        with contextlib.suppress(OSError):  # not every system can sync a folder
+            _sync(real.parent, os.O_RDONLY)
+    except OSError as error:  # it names the draft, or no file at all
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def check_fits(path: Path | None, rows: int) -> None:
@@ -87,7 +102,7 @@ def write_table(
         +1,"a, b"
     """
     if path is None:
-        write_delimited(frame, sys.stdout, ",", ".")
+        _write_delimited(frame, sys.stdout, ",", ".")
         return
     path = Path(path)
     check_fits(path, len(frame))
@@ -96,7 +111,7 @@ def write_table(
             _write_workbook(frame, draft, typed=like is not None and like.separator is None)
         else:
             with draft.open("w", encoding="utf-8", newline="") as stream:
-                write_delimited(frame, stream, *delimiters(path, like))
+                _write_delimited(frame, stream, *delimiters(path, like))
 
 
 def delimiters(path: Path, like: Table | None) -> tuple[str, str]:
@@ -126,17 +141,28 @@ def _guarded(cells: np.ndarray) -> np.ndarray:
     return cells
 
 
-def write_delimited(
-    frame: pd.DataFrame, stream: TextIO, separator: str, decimal: str, *, header: bool = True
-) -> None:
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
-    if header:
-        writer.writerow(_guarded(frame.columns.to_numpy(object)))
+def text_rows(frame: pd.DataFrame, decimal: str) -> Iterator[Sequence[str]]:
+    """The header and the rows, as the cells of a text file."""
+    yield list(_guarded(frame.columns.to_numpy(object)))
     for start in range(0, len(frame), _CHUNK_ROWS):
         chunk = frame.iloc[start : start + _CHUNK_ROWS]
-        writer.writerows(
-            zip(*(_texts(column, decimal) for _, column in chunk.items()), strict=True)
-        )
+        yield from zip(*(_texts(column, decimal) for _, column in chunk.items()), strict=True)
+
+
+def csv_text(rows: Sequence[Sequence[str]], separator: str) -> str:
+    # The csv module leaves a carriage return unquoted, and between spaces an empty cell.
+    for quoting in csv.QUOTE_MINIMAL, csv.QUOTE_ALL:
+        text = io.StringIO()
+        csv.writer(text, delimiter=separator, lineterminator="\n", quoting=quoting).writerows(rows)
+        if separator != " " and "\r" not in text.getvalue():
+            break
+    return text.getvalue()
+
+
+def _write_delimited(frame: pd.DataFrame, stream: TextIO, separator: str, decimal: str) -> None:
+    rows = text_rows(frame, decimal)
+    while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
+        stream.write(csv_text(chunk, separator))
 
 
 def _number_as_typed(text: str) -> float | None:
@@ -160,15 +186,15 @@ def _workbook_value(text: str) -> Any:
 
 def _write_workbook(frame: pd.DataFrame, path: Path, typed: bool) -> None:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
     rows = [list(frame.columns), *frame.to_numpy(object, na_value="")]
     for number, row in enumerate(rows, 1):
         texts = [value for value in row if isinstance(value, str)]
-        if any(len(t) > _MAX_WORKBOOK_TEXT or ILLEGAL_CHARACTERS_RE.search(t) for t in texts):
+        if any(len(t) > _MAX_WORKBOOK_TEXT or _NOT_XML.search(t) for t in texts):
             raise ValueError(
-                f"row {number} has a control character or a very long cell, which xlsx cannot "
-                "hold; write a .csv"
+                f"row {number} has a control character, a non-character or a very long cell, "
+                "which xlsx cannot hold; write a .csv"
             )
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()

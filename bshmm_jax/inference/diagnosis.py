@@ -10,14 +10,14 @@ from bshmm_jax import kernels
 from bshmm_jax._arrays import MISSING, BadValueError, code_rule, first_index, is_code
 from bshmm_jax.inference.data import Data
 from bshmm_jax.kernels.chain import Normal
-from bshmm_jax.models.base import Model
+from bshmm_jax.models.base import HMM, Model
 
 
 def check_values(model: Any, data: Data, path: Any, arguments: dict[str, Any]) -> None:
     """Raises for the first bad value of encoded data, and quotes it from `arguments`."""
     for (name, typed), codes in zip(arguments.items(), (data.obs, data.labels, path), strict=False):
         count = model.num_symbols if name == "obs" else model.num_states
-        if codes is None:
+        if codes is None or (count is None and not isinstance(model, HMM)):
             continue
         good = model.emission_family().accepts(jnp.asarray(codes)) if count is None else is_code(codes, count)
         if not np.all(good):

@@ -189,6 +189,11 @@ def label_gains(scores: Chain, chain: Chain, path: Path, schedule: Schedule) -> 
     return _run(gains.label_gains, schedule, scores, chain, path, differentiable=True)
 
 
+def sitewise_gains(chain: Chain, tol: Float[AnyArray, ""], schedule: Schedule) -> tuple[Array, Ok]:
+    """The overlap that a label adds at the other sites, if each is decoded by its marginal."""
+    return _run(gains.sitewise_gains, schedule, chain, shared=(tol,), differentiable=True)
+
+
 def links(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N"], Ok]:
     """The share of the posterior's variance at each site that the site before explains."""
     return _run(gains.links, schedule, chain)

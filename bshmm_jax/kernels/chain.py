@@ -16,7 +16,10 @@ from bshmm_jax._arrays import AnyArray
 
 @jax.jit
 def _log(p: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))
+    positive = jnp.where(p == 0, 1, p)
+    # About a constant, so that a second derivative does not square a tiny probability.
+    size = jax.lax.stop_gradient(positive)
+    return jnp.where(p == 0, -jnp.inf, jnp.log(size) + jnp.log1p((positive - size) / size))
 
 
 class Weights(NamedTuple):

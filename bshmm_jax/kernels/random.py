@@ -13,6 +13,8 @@ import numpy as np
 from jax.extend.random import define_prng_impl
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
+GENERATOR = "philox4x32"
+
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 

@@ -40,7 +40,7 @@ class Climb(NamedTuple):
     schedule: Schedule
 
 
-def _maximised(model: Any, free: Free, statistics: Statistics, guide: Guide) -> tuple[Model, Float[Array, ""]]:
+def maximised(model: Any, free: Free, statistics: Statistics, guide: Guide) -> tuple[Model, Float[Array, ""]]:
     """The M-step, and about the nats by which it raises the expected log-probability.
 
     That gain comes from the change in the probabilities, as 2 Σ n (√new - √old)² or ½ Σ n (ln new -
@@ -75,7 +75,7 @@ def climb(model: Model, data: Data, guide: Guide, tol: Array, how: Climb) -> tup
         statistics, ok = expected_statistics(fit.model, known, how.schedule)
         if how.method == "viterbi":
             ok &= known.labels[..., 0] >= 0  # type: ignore[index]
-        updated, gain = _maximised(fit.model, how.free, statistics, guide)
+        updated, gain = maximised(fit.model, how.free, statistics, guide)
         value, earlier = statistics.log_likelihood, fit.log_likelihoods[fit.steps - _PATIENCE]
         rounding = 4 * jnp.finfo(value.dtype).eps * jnp.abs(value)
         stalled = (fit.steps >= _PATIENCE) & (jnp.abs(value - earlier) < rounding) & (tol > 0)

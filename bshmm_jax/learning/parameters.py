@@ -57,7 +57,7 @@ def require_update(model: Any, free: Free, function: str) -> None:
     whole = set(own) == set(names) or (family.heeds_held and set(own) < set(names))
     if not (whole and family.defines("update")):
         raise ValueError(
-            f"{function} has no update for just {', '.join(own)} of {type(model).__name__}; learn "
+            f"{function} has no update for {', '.join(own)} of {type(model).__name__} on their own; learn "
             f"them with bs.fit_gradient, or the chain alone with fixed={own}"
         )
 

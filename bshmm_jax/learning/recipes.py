@@ -49,9 +49,9 @@ class Recipe(NamedTuple):
         each = tuple(kind) if isinstance(kind, tuple | list) else ()
         if not (all(map(_is_family, each)) if each else _is_family(kind) or any(kind is k for k in _FAMILIES)):
             raise ValueError(
-                f"model_class is {kind!r}; fit takes a family of bs.emissions, a tuple with one for "
-                f"each channel, or {', '.join(k.__name__ for k in _FAMILIES)}; to begin from a "
-                "model of your own, use bs.fit_em or bs.fit_gradient"
+                f"model_class is {kind!r}; fit has starts for the classes "
+                f"{', '.join(k.__name__ for k in _FAMILIES)}, for the families of bs.emissions, and "
+                "for a tuple with a family for each channel; to begin from a model of your own, use bs.fit_em or bs.fit_gradient"
             )
         family = Channels if each else _FAMILIES.get(kind, kind)
         if (states := whole_number(states, "states")) > _MOST_STATES:

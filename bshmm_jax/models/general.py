@@ -24,10 +24,10 @@ class _OfFamily(HMM):
     def _set(self, initial: Numbers, transition: Numbers, family: Emission) -> None:
         chain = checked_chain(initial, transition)
         if family.num_states not in (None, len(chain["initial"])):
-            shapes = ", ".join(f"{k} has shape {x.shape}" for k, x in family.parameters().items())
+            shapes = " and ".join(str(x.shape) for x in family.parameters().values())
             raise ValueError(
-                f"initial has {len(chain['initial'])} states, but the emissions have "
-                f"{family.num_states}: {shapes}"
+                f"the emission has shape {shapes}, with {family.num_states} states; "
+                f"{len(chain['initial'])} states need as many on the first axis"
             )
         vars(self).update(vars(self.of_family(family, **{k: jnp.asarray(x, float) for k, x in chain.items()})))
         if type(self).check is not HMM.check:

@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-from bshmm_jax.chain.philox import GENERATOR
+from bshmm_jax.kernels.random import GENERATOR
 from bshmm_jax.sweeps import store
 from bshmm_jax.sweeps.engine import describe_devices
 from bshmm_jax.sweeps.processes import is_writer, on_writer

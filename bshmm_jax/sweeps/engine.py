@@ -10,17 +10,21 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bshmm_jax.chain.philox import GENERATOR, allow_on_several_devices
+from bshmm_jax.kernels.random import PHILOX, with_key
 from bshmm_jax.sweeps import memory
 from bshmm_jax.sweeps.layout import REALIZATION, Grid, Parts, parameters_at, point_count
 from bshmm_jax.sweeps.processes import on_writer
 
 
+def _with_any_key(realization: Callable[..., Parts]) -> Callable[..., Parts]:
+    return lambda key, point: with_key(lambda key: realization(key, point), jax.random.key_data(key))
+
+
 def trace(realization: Callable[..., Parts], grid: Grid) -> tuple[ClosedJaxpr, Parts]:
     """The program of one realisation and the shapes of its results, without compiling anything."""
-    key = jax.eval_shape(lambda: jax.random.key(0, impl=GENERATOR))
+    key = jax.eval_shape(lambda: jax.random.key(0, impl=PHILOX))
     point = {name: values[0] for name, values in parameters_at(grid, np.zeros(1, int)).items()}
-    return jax.make_jaxpr(realization, return_shape=True)(key, point)
+    return jax.make_jaxpr(_with_any_key(realization), return_shape=True)(key, point)
 
 
 def describe_devices() -> str:
@@ -40,16 +44,15 @@ class Engine:
         def on_device(seed: jax.Array, start: jax.Array, points: dict[str, jax.Array]) -> Parts:
             first = start + jax.lax.axis_index(REALIZATION).astype(jnp.uint32) * lanes
             indices = first + jnp.arange(lanes, dtype=jnp.uint32)
-            root = jax.random.key(seed, impl=GENERATOR)
+            root = jax.random.key(seed, impl=PHILOX)
             keys = jax.vmap(jax.random.fold_in, (None, 0))(root, indices)
-            at_point = jax.vmap(realization, (0, None))
+            at_point = jax.vmap(_with_any_key(realization), (0, None))
             if width > 1:
                 return jax.vmap(at_point, (None, 0))(keys, points)
-            # Unbatched parameters let the kernel take its branches instead of running them all.
+            # Unbatched parameters let a kernel take its branches instead of running them all.
             results = at_point(keys, {name: values[0] for name, values in points.items()})
             return jax.tree.map(lambda array: array[None], results)
 
-        allow_on_several_devices()
         mesh = Mesh(np.array(jax.devices()), (REALIZATION,))
         whole, split = PartitionSpec(), PartitionSpec(None, REALIZATION)
         # Devices never talk to each other here, so kernels are spared the rules on varying carries.

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bshmm_jax as bs
-from bshmm_jax.active.ranking import best_sites
+from bshmm_jax import kernels
 from tests import oracles
 from tests.active.test_gains import eq5
 
@@ -24,7 +24,7 @@ def test_best_sites_are_those_of_a_stable_sort():
     budgets = rng.integers(0, 41, len(scores))
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
     expected = (ranks < budgets[:, None]) & ~np.isnan(scores)
-    assert_array_equal(jax.jit(best_sites)(scores, budgets), expected)
+    assert_array_equal(kernels.best_sites(scores, budgets.astype(np.int32), "auto"), expected)
 
 
 def paths_ruled_out(exact):

@@ -29,7 +29,7 @@ MODEL = bs.BinarySymmetricHMM(0.1, 0.2)
         (lambda: bs.ising.coupling(1.2), "p is 1.2"),
         (lambda: bs.sample(jax.random.key(0), MODEL, 0), "length is 0"),
         (lambda: bs.sample(jax.random.key(0), bs.LogLikelihoodHMM(*CHAIN), 3), "cannot be sampled"),
-        (lambda: bs.viterbi(MODEL, [[0, 1], [0]]), "pass lengths="),
+        (lambda: bs.viterbi(MODEL, [[0, 1], [0]], lengths=[2, 2]), r"have lengths \[2, 1\]"),
         (lambda: bs.viterbi(MODEL, ["yes", "no"]), "must hold numbers"),
         (lambda: bs.viterbi(MODEL, [0, 1], schedule="fast"), "schedule is 'fast'"),
         (lambda: bs.viterbi(MODEL, [[0, 1]], lengths=[3]), r"lengths\[0\] is 3"),

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from bshmm_jax.chain import philox
+from bshmm_jax.kernels.random import PHILOX
 from bshmm_jax.sweeps import read_result
 from tests.sweeps import toy
 
@@ -47,11 +47,9 @@ def test_two_processes_resume_refuse_and_agree_with_one(tmp_path, uninterrupted)
     toy.assert_same(read_result(outs[0]), uninterrupted)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64, np.uint64])
-def test_the_high_word_of_a_product_is_exact(dtype):
-    limits = np.iinfo(dtype)
-    x, y = np.random.default_rng(0).integers(limits.min, limits.max, (2, 200), dtype, endpoint=True)
-    x[:3], y[:3] = [limits.max, limits.min, limits.min], [limits.max, limits.max, limits.min]
-    with jax.enable_x64(True):
-        high = jax.jit(philox.high_word_of_product)(x, y)
-    assert high.tolist() == [int(a) * int(b) >> limits.bits for a, b in zip(x, y, strict=True)]
+def test_the_generator_gives_the_bits_of_jaxs_own_philox():
+    def draws(impl):
+        key = jax.random.split(jax.random.fold_in(jax.random.key(7, impl=impl), 11), 3)[2]
+        return [jax.random.bits(key, (5, 7), dtype) for dtype in (np.uint8, np.uint32)]
+
+    np.testing.assert_equal(*(jax.device_get(draws(impl)) for impl in (PHILOX, "philox4x32")))

@@ -127,6 +127,12 @@ def label_gains(scores: Chain, chain: Chain, path: Path) -> tuple[Gains, Ok]:
     return Gains(gain, wrong, _links(pairs)), ok
 
 
+def sitewise_gains(chain: Chain, tol: Float[Array, ""]) -> tuple[Float[Array, "*batch N"], Ok]:
+    _, marginals, pairs, ok = _infer(chain, "marginals", "pairs")
+    arguments = [(marginals, 2), (pairs, 3), (tol.astype(chain.dtype), 0)]
+    return call("sitewise_gains", chain.shape[:-1], arguments, [(chain.shape[-1:], chain.dtype)])[0], ok
+
+
 def discounted(score: Float[Array, "*batch N"], link: Float[Array, "*batch N"]) -> Array:
     result = score.shape[-1:], score.dtype
     return call("discounted", score.shape[:-1], [(score, 1), (link, 1)], [result])[0]

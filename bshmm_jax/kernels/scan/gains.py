@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from bshmm_jax._arrays import vary_like
 from bshmm_jax.kernels.chain import Chain, Gains
 from bshmm_jax.kernels.scan.best_paths import arrivals
 from bshmm_jax.kernels.scan.posterior import marginals, pairs, sum_product
@@ -97,3 +98,30 @@ def label_gains(
     decoded = path[0] >= 0
     gains = (truth.cleared(x, ok=decoded) for x in (2 * fold(jnp.add, p * values), wrong, link))
     return Gains(*gains), truth.ok & decoded
+
+
+def sitewise_gains(
+    chain: Chain, tol: Float[Array, ""], *, scans: Scans
+) -> tuple[Float[Array, " N"], Bool[Array, ""]]:
+    """All sites look one step further at a time, while any covariance with them exceeds `tol`.
+
+    A label at i adds Σₐ maxₖ P(xᵢ = a, xⱼ = k) - maxₖ P(xⱼ = k) to the chance that j is right.
+    """
+    trellis = sum_product(chain, scans)
+    p, joint = (jnp.nan_to_num(trellis.cleared(x)) for x in (marginals(trellis), pairs(trellis)))
+    laws = [x / jnp.maximum(fold(jnp.add, x), 1e-18)[..., None] for x in (jnp.roll(joint.mT, 1, 0), joint)]
+
+    def widen(walk: tuple) -> tuple:
+        distance, total, sides = walk[0], walk[1], []
+        for sign, law, covariance in zip((1, -1), laws, walk[2], strict=True):
+            step, other = jnp.roll(law, sign * distance, 0), jnp.roll(p, sign * (distance + 1), 0)
+            sides.append(fold(jnp.add, covariance[..., None] * step[:, None], -2))
+            alone = p[..., None] * other[:, None]
+            change = sides[-1] - pick(sides[-1], other.argmax(-1)[:, None])[..., None]
+            total += fold(jnp.add, fold(jnp.maximum, alone - fold(jnp.maximum, alone)[..., None] + change))
+        return distance + 1, total, sides
+
+    own = jax.vmap(jnp.diag)(p) - p[..., None] * p[:, None]
+    start = vary_like((jnp.int32(0), jnp.zeros_like(p[:, 0]), [own, own]), (p, tol))
+    total = jax.lax.while_loop(lambda w: 4 * jnp.abs(jnp.stack(w[2])).max() > tol, widen, start)[1]
+    return trellis.cleared(2 * total), trellis.ok

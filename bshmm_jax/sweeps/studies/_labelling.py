@@ -7,17 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Int32, PRNGKeyArray
 
 import bshmm_jax as bs
-from bshmm_jax.active.ranking import best_sites
-from bshmm_jax.kernels import Schedule
+from bshmm_jax import kernels
 from bshmm_jax.models.base import Model
 from bshmm_jax.sweeps.studies._sites import count
 
 # "spread_entropy" tells how much of the lead of "gain" comes from keeping its labels apart.
 ANY_MODEL = ("gain", "spread_entropy", "entropy", "margin", "uniqueness", "random")
 BINARY_ONLY = ("marginal_gain", "domains")
-# Many sites score almost alike, so rounding can change which are asked. With "auto", the rounding
-# would depend on the chunk.
-SCHEDULE: Schedule = "blocked"
 
 
 def errors_left(
@@ -36,7 +32,7 @@ def errors_left(
         strategy = name.removeprefix("spread_")
         spread = None if strategy == name else True
         return bs.select(
-            model, obs, 0, strategy=strategy, spread=spread, key=key, schedule=SCHEDULE
+            model, obs, 0, strategy=strategy, spread=spread, key=key
         ).score
 
     # A ranking serves every budget, and one loop compiles the second decoding once for all.
@@ -44,7 +40,7 @@ def errors_left(
 
     def errors_after(case: Int[Array, ""]) -> Int32[Array, ""]:
         strategy, budget = jnp.divmod(case, len(budgets))
-        asked = best_sites(scores[strategy][None], labels[budget][None])[0]
+        asked = kernels.best_sites(scores[strategy], labels[budget], "auto")
         return count(bs.viterbi(model, obs, labels=bs.reveal(states, asked), prefer=path) != states)
 
     after = jax.lax.map(errors_after, jnp.arange(len(strategies) * len(budgets)))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.studies._labelling import ANY_MODEL, SCHEDULE, errors_left
+from bshmm_jax.sweeps.studies._labelling import ANY_MODEL, errors_left
 from bshmm_jax.sweeps.study import (
     LENGTH,
     PROBABILITY_BELOW_HALF,
@@ -49,7 +49,7 @@ def kernel(
 
     def learn(size: Int[Array, ""]) -> Float[Array, "learner 2"]:
         fits = [
-            LEARNERS[name](start, training, lengths=size, max_steps=max_steps, schedule=SCHEDULE)
+            LEARNERS[name](start, training, lengths=size, max_steps=max_steps)
             for name in learners
         ]
         # The data cannot tell eps from 1 - eps, which only renames the states.

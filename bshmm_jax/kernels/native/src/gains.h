@@ -87,6 +87,70 @@ void label_gains(Call& call, bool whole) {
   });
 }
 
+// What a label at `site` adds on one side, for the decoder that takes each site's likeliest state.
+template <class T, int Fixed>
+struct SitewiseWalk {
+  Index sites, states;
+  const T *marginals, *pairs;
+  T tolerance;
+  PerState<T, Fixed * Fixed> covariance = PerState<T, Fixed * Fixed>(states * states), next = covariance;
+
+  T gain(Index site, Index direction) {
+    const Index K = Fixed ? Fixed : states;
+    const T* own = marginals + site * K;
+    T total = 0, largest = 0;
+    for (Index a = 0; a < K; ++a) {
+      for (Index k = 0; k < K; ++k) covariance[a * K + k] = own[a] * (T(a == k) - own[k]);
+      largest = std::max(largest, covariance[a * K + a]);
+    }
+    for (Index to = site + direction; to >= 0 && to < sites && 4 * largest > tolerance; to += direction) {
+      const T *from = marginals + (to - direction) * K, *p = marginals + to * K;
+      const T* pair = pairs + std::min(to, to - direction) * K * K;
+      for (Index i = 0; i < K * K; ++i) next[i] = 0;
+      for (Index i = 0; i < K; ++i) {
+        const T inverse = 1 / std::max(from[i], T(1e-18));
+        for (Index k = 0; k < K; ++k) {
+          const T law = pair[direction > 0 ? i * K + k : k * K + i] * inverse;
+          for (Index a = 0; a < K; ++a) next[a * K + k] += covariance[a * K + i] * law;
+        }
+      }
+      std::swap(covariance, next);
+      largest = 0;
+      const Index likeliest = std::max_element(p, p + K) - p;
+      for (Index a = 0; a < K; ++a) {
+        const T* row = &covariance[a * K];
+        T best = 0;
+        for (Index k = 0; k < K; ++k) {
+          best = std::max(best, own[a] * (p[k] - p[likeliest]) + row[k] - row[likeliest]);
+          largest = std::max(largest, std::abs(row[k]));
+        }
+        total += best;
+      }
+    }
+    return total;
+  }
+};
+
+template <class T>
+void sitewise_gains(Call& call) {
+  constexpr Index kBlock = 2048;
+  const Array<T> marginals = Array<T>(call.argument({kAny, kAny})).needed();
+  const Index N = marginals.size(0), K = marginals.size(1), blocks = (N + kBlock - 1) / kBlock;
+  const Array<T> pairs(call.argument({N - 1, K, K}));
+  const Array<T> tolerance = Array<T>(call.argument({})).needed(), gains = Array<T>(call.result({N})).needed();
+  require(pairs || N == 1, "the pair marginals are missing");
+  call.in_parallel<char>(call.rows() * blocks, 64 * call.rows() * N, [&](char, Index item) {
+    const Index row = item / blocks, first = item % blocks * kBlock;
+    with_two_states(K, [&](auto fixed) {
+      SitewiseWalk<T, fixed> walk{N, K, marginals[row], pairs[row], *tolerance[row]};
+      for (Index site = first; site < std::min(first + kBlock, N); ++site) {
+        const bool bad = std::isnan(walk.marginals[0]);
+        gains[row][site] = bad ? kNaN<T> : 2 * (walk.gain(site, -1) + walk.gain(site, 1));
+      }
+    });
+  });
+}
+
 // The RV coefficient of the indicators of a bond's two states. `sums` has room for 2 K numbers.
 template <class T>
 T link_of(const T* joint, Index K, T* sums) {

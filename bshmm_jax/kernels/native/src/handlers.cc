@@ -19,6 +19,7 @@ void run(Call& call, std::string_view operation, bool flag) {
   if (operation == "filter") return posterior<T>(call, true, false);
   if (operation == "smooth") return posterior<T>(call, false, flag);
   if (operation == "label_gains") return label_gains<T>(call, flag);
+  if (operation == "sitewise_gains") return sitewise_gains<T>(call);
   if (operation == "links") return links<T>(call);
   if (operation == "discounted") return discounted<T>(call);
   if (operation == "best_sites") return best_sites<T>(call);

@@ -1,0 +1,72 @@
+"""The real error of a decoded recording, from the answers to questions put at random."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool
+
+FEWEST_AUDITS = 8
+_Z = NormalDist().inv_cdf(0.95)
+
+
+class _Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+class ErrorEstimate(_Interval):
+    """`(estimate, low, high)`: the share of wrong sites, and its 90% interval.
+
+    All three are NaN until 8 audit questions have been answered. `str` says it in words.
+
+    Attributes:
+        audits: the number of answers that it rests on.
+        forecast: the share that the model itself expects.
+    """
+
+    audits: int
+    forecast: float
+
+    @classmethod
+    def of(cls, wrong: Bool[np.ndarray, " audits"], unlabelled: float, forecast: float) -> Self:
+        """Wilson's interval for the audits, scaled to the share of sites that can be wrong."""
+        n, interval = len(wrong), (math.nan,) * 3
+        if n >= FEWEST_AUDITS:
+            share, pull = float(wrong.mean()), _Z**2 / n
+            centre = (share + pull / 2) / (1 + pull)
+            half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+            interval = share, centre - half if share else 0, min(centre + half, 1)
+        self = cls(*(unlabelled * value for value in interval))
+        self.audits, self.forecast = n, forecast
+        return self
+
+    @property
+    def contradicts(self) -> bool:
+        """Whether the model's forecast lies outside the interval."""
+        return self.forecast < self.low or self.forecast > self.high
+
+    def __str__(self) -> str:
+        if self.audits < FEWEST_AUDITS:
+            return (
+                f"too few audit answers to estimate the error: there are {self.audits}, "
+                f"and it takes {FEWEST_AUDITS}"
+            )
+        text = (
+            f"estimated error {self.estimate:.1%} (90% interval {self.low:.1%} to "
+            f"{self.high:.1%}), from {self.audits:,} audit answers"
+        )
+        if self.contradicts:
+            verdict = "overconfident" if self.forecast < self.low else "underconfident"
+            text += (
+                f"; this contradicts the model's forecast of {self.forecast:.1%}: it is {verdict}"
+            )
+        return text
+
+
+def audit_slots(share: float, answered: int, budget: int) -> Bool[np.ndarray, " budget"]:
+    """Which of the next questions are audits, so that any run of questions has its share."""
+    due = np.floor(share * np.arange(answered, answered + budget + 1) + 1e-9)
+    return np.diff(due) > 0
