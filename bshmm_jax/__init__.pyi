@@ -16,7 +16,9 @@ from .active.information import vote_entropy as vote_entropy
 from .active.loop import LabellingLoop as LabellingLoop
 from .active.online import OnlineSelector as OnlineSelector
 from .active.online import QueryByCommittee as QueryByCommittee
-from .active.selection import Selection as Selection
+from .active.budgets import Selection as Selection
+from .active.planning import Plan as Plan
+from .active.planning import plan as plan
 from .active.selection import select as select
 from .active.gains import marginal_gain as marginal_gain
 from .inference.decoding import Frustration as Frustration

@@ -17,13 +17,15 @@ def at_each_site(values: Any, shape: tuple[int, ...]) -> Any:
 
 def check_strategy(strategy: Any, committee: bool, fallible: bool) -> None:
     """Refuses at once what `select` would refuse only after someone has begun to answer."""
-    if not callable(strategy) and strategy not in (*STRATEGIES, "excerpt"):
+    if not callable(strategy) and strategy not in (*STRATEGIES, "optimal", "excerpt"):
         raise ValueError(
-            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, excerpt, or pass a "
+            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, optimal, excerpt, or pass a "
             "function of (model, obs) that scores each site"
         )
     if strategy in ("information_gain", "vote_entropy") and not committee:
         raise ValueError(f"strategy {strategy!r} needs a Committee; see bs.sample_committee")
+    if strategy == "optimal" and committee:
+        raise ValueError('strategy "optimal" takes one model, not a Committee; use "gain"')
     if strategy == "domains" and fallible:
         raise ValueError('strategy "domains" needs answers that are right; use "gain"')
 

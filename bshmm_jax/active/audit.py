@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool
+from scipy.special import betaincinv
 
 FEWEST_AUDITS = 8
 _Z = NormalDist().inv_cdf(0.95)
@@ -15,6 +16,19 @@ class _Interval(NamedTuple):
     estimate: float
     low: float
     high: float
+
+
+def _interval(wrong: int, audits: int) -> _Interval:
+    """Wilson's, with the ends that Brown, Cai & DasGupta (2001) advise for the smallest counts.
+
+    After one wrong answer, Wilson's own lower end would rule out the small errors that are usual.
+    """
+    share, pull = wrong / audits, _Z**2 / audits
+    centre = (share + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    low = centre - half if wrong > 1 else wrong * -math.log(0.95) / audits
+    high = min(centre + half, 1) if wrong else float(betaincinv(0.5, audits + 0.5, 0.95))  # Jeffreys's
+    return _Interval(share, low, high)
 
 
 class ErrorEstimate(_Interval):
@@ -32,13 +46,9 @@ class ErrorEstimate(_Interval):
 
     @classmethod
     def of(cls, wrong: Bool[np.ndarray, " audits"], unlabelled: float, forecast: float) -> Self:
-        """Wilson's interval for the audits, scaled to the share of sites that can be wrong."""
-        n, interval = len(wrong), (math.nan,) * 3
-        if n >= FEWEST_AUDITS:
-            share, pull = float(wrong.mean()), _Z**2 / n
-            centre = (share + pull / 2) / (1 + pull)
-            half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-            interval = share, centre - half if share else 0, min(centre + half, 1)
+        """The interval for the audits, scaled to the share of sites that can be wrong."""
+        n = len(wrong)
+        interval = _interval(int(wrong.sum()), n) if n >= FEWEST_AUDITS else (math.nan,) * 3
         self = cls(*(unlabelled * value for value in interval))
         self.audits, self.forecast = n, forecast
         return self

@@ -183,7 +183,7 @@ class Engine:
     def errors_removed(self, questions: Questions) -> Float[np.ndarray, " questions"]:
         """The number of wrong sites that each answer is expected to correct."""
         sitewise = self._is_sitewise(self.estimate.fitted.model)
-        scored = self.strategy == ("marginal_gain" if sitewise else "gain") and self.cost is None
+        scored = self.strategy in ("optimal", "marginal_gain" if sitewise else "gain") and self.cost is None
         if scored and not np.isnan(questions.worth).any():
             return questions.worth
         if isinstance(model := self.estimate.fitted.model, Committee):
@@ -240,7 +240,7 @@ class Engine:
 
     def _best_sites(self, budget: int, barred: Mask) -> Picks:
         model, picks = self.estimate.fitted.model, []
-        from_path = self.strategy in ("gain", "domains") and not self._is_sitewise(model)
+        from_path = self.strategy in ("optimal", "gain", "domains") and not self._is_sitewise(model)
         for index, batch in enumerate(self.recording.batches):
             is_open = batch.gather(~barred)
             if not (count := min(budget, int(is_open.sum()))):
@@ -253,6 +253,7 @@ class Engine:
                 key=self._round_key(index),
                 path=batch.gather(self.estimate.path) if from_path else None,
                 exclude=~is_open,
+                sitewise=self._is_sitewise(model),
                 cost=None if self.cost is None else self.cost[batch.rows],
             )
             sites, worth = self.recording.call(choose, batch, self.estimate.answers["state"])

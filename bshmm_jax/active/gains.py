@@ -34,6 +34,10 @@ def current_path(scores: Chain, given: Any, schedule: Schedule) -> Outcome:
     return (path, ok) if given is None else _if_kept(path, given)
 
 
+def checked_path(problem: Problem) -> Int[Array, "*batch N"]:
+    return problem.run(lambda model: current_path(model.weigh_paths(*problem.data), problem.path, problem.schedule), NOT_MAP)
+
+
 def map_gains(problem: Problem, truth: Problem | None = None) -> Gains:
     """`truth` has the same data under the model that made them."""
 

@@ -19,7 +19,7 @@ from bshmm_jax.active.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY, Label
 from bshmm_jax.learning.candidates import Candidates
 from bshmm_jax.active.recording import Recording, Sites
 from bshmm_jax.active.relearning import learner_of
-from bshmm_jax.active.selection import checked_cost, checked_exclude
+from bshmm_jax.active.budgets import checked_cost, checked_exclude
 from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.learning.priors import Prior
 from bshmm_jax.learning.parameters import Names
@@ -219,8 +219,8 @@ class LabellingLoop:
 
         Args:
             min_worth: leaves out the sites that are worth less than this for each unit of their
-                cost. Worth is in errors removed for "gain", "marginal_gain" and "domains", in nats
-                for "excerpt", and otherwise the strategy's score.
+                cost. Worth is in errors removed for "optimal", "gain", "marginal_gain" and
+                "domains", in nats for "excerpt", and otherwise the strategy's score.
         """
         least = -np.inf
         if min_worth is not None:

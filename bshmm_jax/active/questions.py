@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bshmm_jax.active.excerpts import best_excerpt
+from bshmm_jax.active.budgets import Selection
+from bshmm_jax.active.planning import plan
 from bshmm_jax.active.recording import NO_SITES, Sites
 from bshmm_jax.active.selection import select
 
@@ -31,7 +33,7 @@ Picks = tuple[Sites, Float[np.ndarray, " questions"]]
 
 
 def best_sites(
-    model: Any, obs: Any, *, budget: int, strategy: Any, exclude: np.ndarray, **options: Any
+    model: Any, obs: Any, *, budget: int, strategy: Any, exclude: np.ndarray, sitewise: bool, **options: Any
 ) -> Picks:
     """`select`'s sites for one batch, as flat indices, and their worth."""
     if strategy == "excerpt":
@@ -39,9 +41,12 @@ def best_sites(
         cost = np.broadcast_to(1.0 if options["cost"] is None else options["cost"], exclude.shape)
         sites, worth = _excerpt({"model": model, "obs": obs, **known}, budget, exclude, cost)
         return sites, np.full(len(sites), worth)
-    selection = select(
-        model, obs, budget, strategy=strategy, pooled=True, exclude=exclude, **options
-    )
+    if strategy == "optimal" and sitewise and options["cost"] is None:
+        known = {"labels": options.get("labels"), "lengths": options["lengths"]}
+        best = plan(model, obs, budget, decoder="sitewise", pooled=True, exclude=exclude, **known)
+        selection = Selection(best.mask, 2 * best.score)
+    else:
+        selection = select(model, obs, budget, strategy=strategy, pooled=True, exclude=exclude, **options)
     index = selection.sites()
     worths = np.asarray(selection.score)[index] / (2 if strategy in IN_OVERLAP else 1)
     return np.ravel_multi_index(index, exclude.shape), worths

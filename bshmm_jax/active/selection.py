@@ -12,37 +12,16 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import as_array, as_sequences, first_index, is_traced, parameter, real_sites, require, subscript
-from bshmm_jax.active.strategies import Question, checked_path, strategy_of
+from bshmm_jax.active.budgets import Selection, checked_budget, checked_cost, checked_exclude
+from bshmm_jax.active.gains import checked_path
+from bshmm_jax.active.planning import TRACED_WINDOW, Planner
+from bshmm_jax.active.strategies import Question, strategy_of
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.committee import Committee, single
 
 _SIGNIFICANT_BITS = 14
-
-
-class Selection(NamedTuple):
-    """The sites to ask about.
-
-    Attributes:
-        mask: true at the chosen sites.
-        score: what the sites were ranked by; 0 where a site is labelled, excluded or padding.
-    """
-
-    mask: Bool[Array, "*batch N"]
-    score: Float[Array, "*batch N"]
-
-    def sites(self) -> tuple[np.ndarray, ...]:
-        """The chosen sites, best first, as an index: one NumPy array for each axis of `mask`."""
-        index = np.nonzero(np.asarray(self.mask))
-        order = np.argsort(-np.asarray(self.score)[index], kind="stable")
-        return tuple(axis[order] for axis in index)
-
-    def __repr__(self) -> str:
-        if is_traced(self) or not isinstance(self.mask, jax.Array | np.ndarray):
-            return f"Selection(mask={self.mask}, score={self.score})"
-        scores = np.asarray(self.score)[np.asarray(self.mask)]
-        return f"Selection({len(scores)} of {self.mask.size} sites, total score {scores.sum():.4g})"
 
 
 def select(
@@ -70,12 +49,12 @@ def select(
 
     Args:
         budget: one whole number, or one for each sequence. It may be traced.
-        strategy: "gain", "marginal_gain", "domains", "entropy", "margin", "uniqueness", "random",
-            for a committee also "vote_entropy" and "information_gain", or a function of
-            `(model, obs)` that gives each site a score. It is passed `labels=` and `lengths=`
-            when there are any.
+        strategy: "optimal" for `plan`'s batch; "gain", "marginal_gain", "domains", "entropy",
+            "margin", "uniqueness", "random"; for a committee also "vote_entropy" and
+            "information_gain"; or a function of `(model, obs)` that gives each site a score. It is
+            passed `labels=` and `lengths=` when there are any.
         key: for "random".
-        path: the current MAP path, for "gain" and "domains"; by default `viterbi`'s.
+        path: the current MAP path, for "optimal", "gain" and "domains"; by default `viterbi`'s.
         pooled: whether the budget is for the whole batch.
         exclude: (..., N), true at the sites that cannot be asked about.
         cost: (..., N), the price of each site's label. Sites then rank by score over cost.
@@ -88,9 +67,12 @@ def select(
     >>> bs.select(model, obs, budget=2).sites()[0].tolist()
     [3, 10]
     """
-    rule, problem = strategy_of(strategy), Problem.of(model, obs, labels, lengths, schedule, path=path)
+    rule = None if strategy == "optimal" else strategy_of(strategy)
+    problem = Problem.of(model, obs, labels, lengths, schedule, path=path)
     budget = checked_budget(budget, problem.shape, pooled)
     exclude, cost = checked_exclude(exclude, problem.shape), checked_cost(cost, problem.shape)
+    if rule is None:
+        return _optimal(problem, budget, bool(pooled), exclude, cost)
     if path is not None:
         if isinstance(model, Committee):
             raise ValueError("each member of a committee has its own MAP path; leave path out")
@@ -104,6 +86,15 @@ def select(
     rows = _Rows(score, link, cost, exclude, problem.data.labels, problem.data.lengths, budget)
     exact = callable(strategy) or strategy == "random"
     return _choose(rows, kernels.resolve(schedule, rows), bool(pooled), exact)
+
+
+def _optimal(problem: Problem, budget: Any, pooled: bool, exclude: Any, cost: Any) -> Selection:
+    single(problem.model, 'strategy "optimal"')
+    if cost is not None:
+        raise ValueError('strategy "optimal" counts labels; for a total cost, use bs.plan(cost=)')
+    window = TRACED_WINDOW if kernels.is_compiling(problem[:3]) else None
+    best = Planner(problem, "map", window, exclude, None).plan(budget, pooled)
+    return Selection(best.mask, 2 * best.score)
 
 
 class _Rows(NamedTuple):
@@ -140,45 +131,3 @@ def _choose(rows: _Rows, schedule: Schedule, pooled: bool, exact: bool) -> Selec
     return Selection(mask.reshape(shape), score)
 
 
-def checked_budget(budget: Any, shape: tuple[int, ...], pooled: bool) -> Int[Array, "*#batch"]:
-    counts = as_array(budget, "budget")
-    if counts.shape not in ([()] if pooled else [(), shape[:-1]]):
-        wanted = "one number" if pooled else f"one number, or one for each sequence {shape[:-1]}"
-        raise ValueError(f"budget has shape {counts.shape}; it must be {wanted}")
-    if not is_traced(counts):
-        values, sites = np.asarray(counts), math.prod(shape) if pooled else shape[-1]
-        bad = ~((values >= 0) & (values <= sites) & (values == np.rint(values)))
-        if bad.any():
-            index = first_index(bad)
-            raise ValueError(
-                f"{subscript('budget', index)} is {values[index]}; it is a whole number of labels, "
-                f"from 0 to the {sites} sites of {'the batch' if pooled else 'a sequence'}"
-            )
-    return jnp.asarray(counts).astype(jnp.int32)
-
-
-def _for_sites(values: Any, name: str, shape: tuple[int, ...]) -> Any:
-    array, lengths = as_sequences(values, name)
-    if lengths is not None:
-        array = np.where(real_sites(lengths, array.shape), array, 1)
-    if array.shape not in ((), shape[-1:], shape):
-        raise ValueError(f"{name} has shape {array.shape}, but obs has sites of shape {shape}")
-    return array
-
-
-def checked_exclude(exclude: Any, shape: tuple[int, ...]) -> Bool[Array, "*#batch #N"] | None:
-    if exclude is None:
-        return None
-    mask = _for_sites(exclude, "exclude", shape)
-    if mask.dtype != bool:
-        require(parameter(mask, "exclude"), "exclude", lambda x: (x == 0) | (x == 1), "it is a mask, not a list of sites")
-    return mask.astype(bool)
-
-
-def checked_cost(cost: Any, shape: tuple[int, ...]) -> Float[Array, "*#batch #N"] | None:
-    if cost is None:
-        return None
-    price = parameter(_for_sites(cost, "cost", shape), "cost")
-    rule = "a cost is finite and above 0; to rule a site out, pass exclude="
-    require(price, "cost", lambda x: (x > 0) & (x < np.inf), rule)
-    return jnp.asarray(price, float)

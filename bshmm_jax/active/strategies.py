@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from bshmm_jax import ising, kernels
 from bshmm_jax._arrays import first_index, is_traced, per_site, real_sites, subscript
 from bshmm_jax.active import information
-from bshmm_jax.active.gains import NOT_MAP, TOLERANCE, current_path, map_gains
+from bshmm_jax.active.gains import TOLERANCE, checked_path, map_gains
 from bshmm_jax.inference.decoding import map_margin
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.smoothing import entropy
@@ -42,10 +42,6 @@ class Scores(NamedTuple):
 
     score: Float[Array, "*batch N"]
     link: Float[Array, "*batch N"] | None = None
-
-
-def checked_path(problem: Problem) -> Int[Array, "*batch N"]:
-    return problem.run(lambda model: current_path(model.weigh_paths(*problem.data), problem.path, problem.schedule), NOT_MAP)
 
 
 def _gain(question: Question) -> Scores:
@@ -128,7 +124,7 @@ def strategy_of(strategy: Any) -> Strategy:
         return Strategy(partial(_own, strategy), spread=False)
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         raise ValueError(
-            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, or pass a function "
+            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, optimal, or pass a function "
             "of (model, obs) that scores each site"
         )
     return STRATEGIES[strategy]

@@ -13,7 +13,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from bshmm_jax.cli import data, fit, sweeps
+from bshmm_jax.cli import data, fit, info, page, sweeps
 
 app = typer.Typer(
     add_completion=False,
@@ -30,6 +30,8 @@ app.command()(data.evaluate)
 app.command()(sweeps.figure1)
 app.command()(sweeps.sweep)
 app.command()(sweeps.plot)
+app.command()(page.demo)
+app.command()(info.info)
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,104 +5,74 @@ from typing import Annotated
 
 import typer
 
-from bshmm_jax.cli.options import (
-    Budget,
-    Data,
-    Encoding,
-    Eps,
-    Labels,
-    ModelFile,
-    Obs,
-    OneStrategy,
-    Out,
-    Plot,
-    Q,
-    Seed,
-    Sequence,
-    Sheet,
-    Strategy,
-    say,
-)
+from bshmm_jax.cli.options import MAX_BUDGET, Asking, Audit, Budget, Knowledge, NoBrowser, Out, Plot, Port, Seed, Source, Strategy, grouped, say
 
 
-def decode(
-    data: Data,
-    obs: Obs,
-    sequence: Sequence = None,
-    labels: Labels = None,
-    model_file: ModelFile = None,
-    q: Q = None,
-    eps: Eps = None,
-    out: Out = None,
-    plot: Plot = None,
-    sheet: Sheet = None,
-    encoding: Encoding = "UTF-8",
-) -> None:
+@grouped
+def decode(source: Source, knowledge: Knowledge, out: Out = None, plot: Plot = None, seed: Seed = 0) -> None:
     """Add the most probable state to each row of a table.
 
     The new columns are decoded, confidence (the probability of that state) and frustrated (1 where
-    an equally probable path has another state).
+    another state would do as well).
     """
     from bshmm_jax.cli import inputs, reports
 
-    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
-    source.check_targets(out, plot)
-    problem = source.problem(source.table())
-    inputs.check_table_target(out, problem.table, len(problem.table))
-    path, confidence = problem.decode()
-    say(reports.expectation(confidence))
+    inputs.check_targets(source, knowledge, out, plot)
+    loop = inputs.loop_of(source, knowledge)
+    inputs.check_table_target(out, loop.table, len(loop.table))
+    engine = inputs.engine_of(loop, inputs.known_of(source, loop), Asking(seed=seed))
+    reports.standing(loop, engine, knowledge.save_model, forecast=True)
     if plot:
-        say(reports.draw_chain(problem, confidence, plot))
-    reports.write(reports.decoded_table(problem, path, confidence), out, problem.table)
+        say(reports.draw_chain(loop, engine.estimate, plot))
+    reports.write(loop.decoded_table(engine.estimate), out, loop.table)
 
 
+@grouped
 def suggest(
-    data: Data,
-    obs: Obs,
-    budget: Budget,
-    sequence: Sequence = None,
-    labels: Labels = None,
-    model_file: ModelFile = None,
-    q: Q = None,
-    eps: Eps = None,
-    strategy: OneStrategy = Strategy.gain,
+    source: Source,
+    knowledge: Knowledge,
+    asking: Asking,
+    budget: Annotated[
+        int | None, typer.Option(metavar="B", min=1, max=MAX_BUDGET, help="The number of rows to label.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="1%", help="Instead of --budget: the error to reach.")
+    ] = None,
     out: Out = None,
-    seed: Seed = 0,
-    sheet: Sheet = None,
-    encoding: Encoding = "UTF-8",
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Expected error against budget.")
+    ] = None,
 ) -> None:
     """List the rows most worth labelling, best first.
 
     gain is the number of wrong rows that a label is expected to correct. Fill in the label column,
     and the file is one for --labels.
     """
-    from bshmm_jax import files
-    from bshmm_jax.cli import inputs, reports
-    from bshmm_jax.files.words import counted, listed
+    if (budget is None) == (target is None):
+        raise typer.BadParameter("give either --budget or --target")
 
-    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
-    source.check_targets(out)
-    problem = source.problem(source.table())
-    inputs.check_table_target(out, problem.table, budget)
-    picks = problem.pick(budget, strategy.value, seed)
-    gains = problem.errors_removed(picks, strategy.value)
-    form = files.label_form(problem.table, picks.positions, gains, obs=obs[0])
-    if len(form) < budget:
-        say(f"only {counted(len(form), 'row')} left to ask about")
-    names = listed(problem.named.states)
-    say(f"fill in column {form.columns[-1]!r} with one of {names}, or ? if you cannot tell")
-    reports.write(form, out, problem.table)
+    from bshmm_jax.cli import budgets, inputs, reports
+
+    share = None if target is None else budgets.share_of(target)
+    if target and asking.strategy not in (None, Strategy.optimal):
+        raise ValueError("--target finds the smallest batch, so its strategy is optimal; leave --strategy out")
+    inputs.check_targets(source, knowledge, out, plot)
+    loop = inputs.loop_of(source, knowledge)
+    inputs.check_table_target(out, loop.table, budget or 0)
+    asking = asking._replace(strategy=Strategy.optimal) if target else asking
+    engine = inputs.engine_of(loop, inputs.known_of(source, loop), asking)
+    reports.standing(loop, engine, knowledge.save_model)
+    budget = budgets.needed(engine, share) if budget is None else budget
+    if plot:
+        say(budgets.draw(engine, budget, share, plot))
+    reports.write(reports.form(loop, engine, budget, source.obs[0]), out, loop.table)
 
 
+@grouped
 def label(
-    data: Data,
-    obs: Obs,
-    sequence: Sequence = None,
-    labels: Labels = None,
-    model_file: ModelFile = None,
-    q: Q = None,
-    eps: Eps = None,
-    strategy: OneStrategy = Strategy.gain,
+    source: Source,
+    knowledge: Knowledge,
+    asking: Asking,
     budget: Annotated[
         int | None, typer.Option(metavar="B", min=1, help="Stop after this many answers.")
     ] = None,
@@ -110,68 +80,78 @@ def label(
         Path | None,
         typer.Option(metavar="FILE", help="Add answers here, not to the last --labels file."),
     ] = None,
-    seed: Seed = 0,
-    sheet: Sheet = None,
-    encoding: Encoding = "UTF-8",
+    web: Annotated[bool, typer.Option("--web", help="Label on a page that shows the signal.")] = False,
+    media: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="For --web: each row's picture or sound file.")
+    ] = None,
+    port: Port = 0,
+    no_browser: NoBrowser = False,
 ) -> None:
-    """Label rows in the terminal, one at a time.
+    """Label rows one at a time, in the terminal or on a page.
 
     Each row is chosen in the light of the answers so far. Every answer is saved at once, and the
     same command resumes.
     """
-    earlier = list(labels or [])
+    earlier = list(source.labels or [])
     if out is None and not earlier:
         raise ValueError("name a file for the answers with --out or --labels")
+    if not web and (media or port or no_browser):
+        raise ValueError("--media, --port and --no-browser are for the page; add --web")
     target = out or earlier.pop()
 
-    from bshmm_jax.cli import inputs, interview
+    from bshmm_jax.cli import interview
 
-    source = inputs.Source(data, obs, sequence, earlier, sheet, encoding, model_file, q, eps)
-    interview.Interview(source, target, strategy.value, seed).run(budget)
+    session = interview.session_of(source._replace(labels=earlier), knowledge, asking, target, web)
+    with interview.leaving(session, knowledge.save_model):
+        if web:
+            from bshmm_jax.cli.page import open_page
+
+            open_page(session, port, no_browser, media=media, time=source.time, budget=budget)
+        else:
+            interview.Interview(session).run(budget)
 
 
+@grouped
 def evaluate(
-    data: Data,
-    obs: Obs,
+    source: Source,
+    knowledge: Knowledge,
     truth: Annotated[str, typer.Option(metavar="COLUMN", help="The true states.")],
-    sequence: Sequence = None,
-    labels: Labels = None,
-    model_file: ModelFile = None,
-    q: Q = None,
-    eps: Eps = None,
     strategy: Annotated[
         list[Strategy] | None,
-        typer.Option(metavar="S", help="Repeat for each; by default gain, entropy and random."),
+        typer.Option(metavar="S", help="Repeat for each; by default suggest's, entropy and random."),
     ] = None,
     budget: Budget = 50,
     rounds: Annotated[
-        int, typer.Option(metavar="R", min=1, help="1 asks as suggest does, and B as label does.")
-    ] = 1,
+        int | None,
+        typer.Option(metavar="R", min=1, help="1 asks as suggest does, and B as label does; by default 1, or 5 with --names."),
+    ] = None,
+    audit: Audit = None,
     out: Out = None,
     plot: Plot = None,
     seed: Seed = 0,
-    sheet: Sheet = None,
-    encoding: Encoding = "UTF-8",
 ) -> None:
     """Replay strategies on a table whose truth is known.
 
     The result is the real error, and the one that the model expects, against the number of labels.
     """
     from bshmm_jax.cli import inputs, reports
-    from bshmm_jax.files._replay import replay
     from bshmm_jax.files.words import counted
+    from bshmm_jax.session.replay import replay
+    from bshmm_jax.session.tables import answers_in
 
-    source = inputs.Source(data, obs, sequence, labels or [], sheet, encoding, model_file, q, eps)
-    source.check_targets(out, plot)
-    problem = source.problem(source.table())
-    inputs.check_table_target(out, problem.table, 0)
-    states = inputs.true_states(problem, truth)
+    inputs.check_targets(source, knowledge, out, plot)
+    loop = inputs.loop_of(source, knowledge)
+    inputs.check_table_target(out, loop.table, 0)
+    answers, states = answers_in(inputs.known_of(source, loop)), loop.true_states(truth)
+    (default, audit), learner = inputs.policy_of(loop, None, audit), loop.learner(seed)
     curves = {}
-    for each in dict.fromkeys(strategy or [Strategy.gain, Strategy.entropy, Strategy.random]):
-        curves[each.value] = list(replay(problem, states, each.value, budget, rounds, seed))
-        last = curves[each.value][-1]
-        say(f"{each.value}: {last.error:.2%} error after {counted(last.labels, 'label')}")
-    say(reports.calibration(curves[each.value][0]))
+    for name in dict.fromkeys(map(str, strategy or [default, "entropy", "random"])):
+        engine = loop.start(learner, answers, name, audit, seed, truth=states, exclude=states < 0)
+        curves[name] = list(replay(engine, budget, rounds or (5 if loop.model is None else 1)))
+        last = curves[name][-1]
+        say(f"{name}: {last.error:.2%} error after {counted(last.labels, 'label')}")
+        reports.standing(loop, engine, knowledge.save_model if len(curves) == 1 else None)
+    say(reports.calibration(curves[name][0]))
     if plot:
         say(reports.draw_curves(curves, plot))
-    reports.write(reports.curves_table(curves), out, problem.table)
+    reports.write(reports.curves_table(curves), out, loop.table)

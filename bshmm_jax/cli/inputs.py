@@ -1,85 +1,38 @@
 """From the data commands' options to what they work on, and where they may write."""
 
-import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-from jaxtyping import Int
 
 import bshmm_jax as bs
+from bshmm_jax.active.engine import Engine
+from bshmm_jax.active.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY
+from bshmm_jax.cli.options import Asking, Knowledge, Source, say
 from bshmm_jax.cli.sweeps import PICTURE_SUFFIXES
 from bshmm_jax.files import Labels, NamedModel, Table, read_labels, read_model, read_table
-from bshmm_jax.files._problem import Problem, check_size, known_states
 from bshmm_jax.files.answers import check_holds_no_labels, check_target
+from bshmm_jax.files.labels import Known, merge
 from bshmm_jax.files.named import two_symbols
 from bshmm_jax.files.words import name_key, quoted
 from bshmm_jax.files.writing import check_fits, free_name
+from bshmm_jax.session import TableLoop
+from bshmm_jax.session.tables import answers_in
 
 
-class Source(NamedTuple):
-    """The options that name a command's input."""
-
-    data: Path
-    obs: Sequence[str]
-    sequence: str | None
-    labels: Sequence[Path]
-    sheet: str | None
-    encoding: str
-    model_file: Path | None = None
-    q: float | None = None
-    eps: float | None = None
-
-    def check_targets(self, out: Path | None, plot: Path | None = None) -> None:
-        inputs = [self.data, *self.labels, *filter(None, [self.model_file])]
-        for target in filter(None, (out, plot)):
+def check_targets(
+    source: Source, knowledge: Knowledge, out: Path | None, plot: Path | None = None, model: Path | None = None
+) -> None:
+    inputs = [source.data, *(source.labels or []), *filter(None, [knowledge.model_file])]
+    model = model or knowledge.save_model
+    targets = {"--out": out, "--plot": plot, "--save-model": model}
+    taken: dict[Path, str] = {}
+    for option, target in targets.items():
+        if target:
             check_target(target, inputs)
-        if plot and plot.suffix.lower() not in PICTURE_SUFFIXES:
-            raise ValueError(f"--plot {plot} must end in {', '.join(PICTURE_SUFFIXES)}")
-        if plot and out and plot.resolve() == out.resolve():
-            raise ValueError(f"--out and --plot both name {out}; give each its own file")
-
-    def check_model_target(self, out: Path | None) -> None:
-        self.check_targets(out)
-        if out and out.is_file() and out.suffix.lower() != ".json":
-            raise ValueError(f"{out} exists and is no .json file; write the model to another")
-
-    def table(self) -> Table:
-        columns = [*self.obs, *filter(None, [self.sequence])]
-        for index, column in enumerate(columns):
-            if not name_key(column):
-                raise ValueError("a column's name cannot be empty")
-            if column in columns[:index]:
-                raise ValueError(f"column {quoted(column)} is named twice by --obs and --sequence")
-        return read_table(self.data, columns, sheet=self.sheet, encoding=self.encoding)
-
-    def label_files(self, table: Table) -> list[Labels]:
-        files = [read_labels(path, table) for path in self.labels]
-        for path, file in zip(self.labels, files, strict=True):
-            if not len(file):
-                column = quoted(free_name(table, "label"))
-                print(f"{path} holds no labels in {column}; was it saved?", file=sys.stderr)
-        return files
-
-    def problem(self, table: Table) -> Problem:
-        named = self._model(table)
-        check_size(table, len(named.states))
-        obs, label_files = named.observations(table, self.obs), self.label_files(table)
-        excluded = np.zeros(len(table), bool)
-        for file in label_files:
-            excluded |= file.unknown()
-        labels = known_states(table, label_files, named.states)
-        sequences = table.sequences(self.sequence)
-        return Problem(table, named, sequences, sequences.batches(), obs, labels, excluded)
-
-    def _model(self, table: Table) -> NamedModel:
-        if self.model_file and self.q is None and self.eps is None:
-            return read_model(self.model_file)
-        if self.model_file or self.q is None or self.eps is None:
-            raise ValueError("give either --model-file (from bshmm fit), or both --q and --eps")
-        symbols = two_symbols(table, self.obs)
-        return NamedModel(bs.BinarySymmetricHMM(self.q, self.eps), symbols, self.obs, [symbols])
+            if (other := taken.setdefault(target.resolve(), option)) != option:
+                raise ValueError(f"{other} and {option} both name {target}; give each its own file")
+    if plot and plot.suffix.lower() not in PICTURE_SUFFIXES:
+        raise ValueError(f"--plot {plot} must end in {', '.join(PICTURE_SUFFIXES)}")
+    if model and model.is_file() and model.suffix.lower() != ".json":
+        raise ValueError(f"{model} exists and is no .json file; write the model to another")
 
 
 def check_table_target(out: Path | None, table: Table, rows: int) -> None:
@@ -88,12 +41,51 @@ def check_table_target(out: Path | None, table: Table, rows: int) -> None:
         check_holds_no_labels(out, table)
 
 
-def true_states(problem: Problem, column: str) -> Int[np.ndarray, " rows"]:
-    problem.table.column(column)
-    try:
-        states = problem.table.symbols(column, problem.named.states)
-    except ValueError as error:
-        raise ValueError(f"{error}, or rename the states in the model file") from None
-    if (states == bs.MISSING).all():
-        raise ValueError(f"{problem.table.path}: column {quoted(column)} is empty")
-    return states
+def table_of(source: Source) -> Table:
+    columns = [*source.obs, *filter(None, [source.sequence])]
+    for index, column in enumerate(columns):
+        if not name_key(column):
+            raise ValueError("a column's name cannot be empty")
+        if column in columns[:index]:
+            raise ValueError(f"column {quoted(column)} is named twice by --obs and --sequence")
+    return read_table(source.data, columns, sheet=source.sheet, encoding=source.encoding, header=not source.no_header)
+
+
+def label_files(source: Source, table: Table) -> list[Labels]:
+    paths, where = source.labels or [], {"time": source.time, "rate": source.rate}
+    sheets = (source.labels_sheet if path.suffix.lower() == ".xlsx" else None for path in paths)
+    files = [read_labels(path, table, sheet=sheet, **where) for path, sheet in zip(paths, sheets, strict=True)]  # type: ignore[arg-type]
+    for path, file in zip(paths, files, strict=True):
+        if not len(file):
+            say(f"{path} holds no labels in {quoted(free_name(table, 'label'))}; was it saved?")
+    return files
+
+
+def loop_of(source: Source, knowledge: Knowledge) -> TableLoop:
+    names, file, q, eps = knowledge.names, knowledge.model_file, knowledge.q, knowledge.eps
+    if (names is not None) + bool(file) + (q is not None or eps is not None) != 1 or (q is None) != (eps is None):
+        raise ValueError("give either --names (the states), or --model-file (from bshmm fit), or both --q and --eps")
+    table = table_of(source)
+    if names is not None:
+        states = [name.strip() for name in names.split(",")]
+        return TableLoop.of_names(table, source.obs, source.sequence, states, knowledge.kind)
+    if file:
+        named = read_model(file)
+    else:
+        symbols = two_symbols(table, source.obs)
+        named = NamedModel(bs.BinarySymmetricHMM(q, eps), symbols, source.obs, [symbols])  # type: ignore[arg-type]
+    return TableLoop.of_model(table, source.obs, source.sequence, named)
+
+
+def known_of(source: Source, loop: TableLoop) -> Known:
+    return merge(loop.table, label_files(source, loop.table), loop.names)
+
+
+def policy_of(loop: TableLoop, strategy: str | None, audit: float | None) -> tuple[str, float]:
+    defaults = (DEFAULT_STRATEGY, DEFAULT_AUDIT) if loop.model is None else ("gain", 0.0)
+    return str(strategy or defaults[0]), defaults[1] if audit is None else audit
+
+
+def engine_of(loop: TableLoop, known: Known, asking: Asking) -> Engine:
+    policy = policy_of(loop, asking.strategy, asking.audit)
+    return loop.start(loop.learner(asking.seed), answers_in(known), *policy, asking.seed)

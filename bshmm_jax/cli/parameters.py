@@ -1,32 +1,44 @@
 """The table of parameters that `bshmm fit` prints."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 import bshmm_jax as bs
 from bshmm_jax.files import NamedModel
-from bshmm_jax.files._fitting import Fitted
 from bshmm_jax.files.words import printable
+from bshmm_jax.session.fitting import Fitted
 
 
-def _parameter_titles(named: NamedModel) -> dict[str, list[str | None]]:
-    """What each entry of each parameter means, in flat order; None for an alphabet's padding."""
-    states, width = named.states, named.model.num_symbols or 0
-    if isinstance(named.model, bs.BinarySymmetricHMM):
-        return {"q": ["q = P(the state flips)"], "eps": ["eps = P(the symbol is wrong)"]}
-    titles: dict[str, list[str | None]] = {
-        "transition": [f"P(next state {b} | state {a})" for a in states for b in states]
-    }
-    if named.symbols is None:
-        for name in ("mean", "std"):
-            titles[name] = [f"{name}({c} | state {a})" for a in states for c in named.columns]
-        return titles
-    titles["emission"] = [
-        f"P({column} = {words[m]} | state {a})" if m < len(words) else None
-        for a in states
-        for column, words in zip(named.columns, named.symbols, strict=True)
-        for m in range(width)
-    ]
-    return titles
+def _titles(name: str, shape: tuple[int, ...], named: NamedModel) -> Iterator[str | None]:
+    """What each entry of a parameter means, in flat order; None for an alphabet's padding."""
+    place, _, name = name.rpartition(".")
+    own = slice(int(place), int(place) + 1) if place else slice(None)
+    columns, alphabets = named.columns[own], (named.symbols or [])[own]
+    for index in np.ndindex(shape):
+        by_state = len(shape) > (len(columns) > 1)
+        given, rest = (f" | state {named.states[index[0]]}", index[1:]) if by_state else ("", index)
+        if name == "transition":
+            yield f"P(next state {named.states[index[1]]} | state {named.states[index[0]]})"
+        elif name in ("emission", "probabilities"):
+            channel = rest[0] if len(rest) > 1 else 0
+            words = alphabets[channel] or ()
+            yield f"P({columns[channel]} = {words[rest[-1]]}{given})" if rest[-1] < len(words) else None
+        else:
+            channels = 0 if len(columns) == 1 or name == "weight" else 2 if name == "covariance" else 1
+            numbered, of = rest[: len(rest) - channels], [columns[d] for d in rest[len(rest) - channels :]]
+            yield f"{name}{''.join(f' {n + 1}' for n in numbered)}({', '.join(of or columns)}{given})"
+
+
+def _entries(fitted: Fitted) -> Iterator[tuple[str | None, float, float]]:
+    model = fitted.untempered
+    if isinstance(model, bs.BinarySymmetricHMM):
+        yield "q = P(the state flips)", float(model.q), float(fitted.errors["q"])
+        yield "eps = P(the symbol is wrong)", float(model.eps), float(fitted.errors["eps"])
+        return
+    for name, value in list(model.parameters_by_name().items())[1:]:
+        titles = _titles(name, value.shape, fitted.named)
+        yield from zip(titles, np.ravel(value), fitted.errors[name].ravel(), strict=True)
 
 
 def _to_two_digits_of(value: float, error: float) -> tuple[str, str]:
@@ -38,12 +50,13 @@ def _to_two_digits_of(value: float, error: float) -> tuple[str, str]:
 
 
 def print_parameters(fitted: Fitted) -> None:
+    if fitted.bics:
+        print("states  BIC")
+        for states, bic in fitted.bics.items():
+            print(f"{states:<6}  {bic:.1f}{'  (kept)' * (states == len(fitted.named.states))}")
+        print()
     rows = [("parameter", "estimate", "standard error")]
-    for name, titles in _parameter_titles(fitted.named).items():
-        values = np.ravel(getattr(fitted.named.model, name))
-        for title, value, error in zip(titles, values, fitted.errors[name].ravel(), strict=True):
-            if title:
-                rows.append((printable(title), *_to_two_digits_of(value, error)))
+    rows += [(printable(title), *_to_two_digits_of(*numbers)) for title, *numbers in _entries(fitted) if title]
     first, second, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
     for title, value, error in rows:
         print(f"{title:{first}}  {value:{second}}  {error}")

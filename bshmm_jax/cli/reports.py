@@ -1,7 +1,6 @@
 """What the data commands print, write and draw."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,14 +9,18 @@ import numpy as np
 import pandas as pd
 
 import bshmm_jax as bs
-from bshmm_jax.files import Table, write_table
-from bshmm_jax.files._problem import Problem
-from bshmm_jax.files._replay import Point
-from bshmm_jax.files.words import counted
-from bshmm_jax.files.writing import free_name, replacing
+from bshmm_jax.active.answers import Asked
+from bshmm_jax.active.engine import Engine, Estimate
+from bshmm_jax.cli.options import say
+from bshmm_jax.files import Table, label_form, write_model, write_table
+from bshmm_jax.files.words import counted, listed
+from bshmm_jax.files.writing import replacing
+from bshmm_jax.session import TableLoop
+from bshmm_jax.session.fitting import Fitted
+from bshmm_jax.session.replay import Point
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Below this factor between the real and the expected error, chance alone may explain the gap.
 _MISCALIBRATED = 1.5
@@ -27,26 +30,36 @@ _ROWS_DRAWN = 200
 def write(frame: pd.DataFrame, out: Path | None, like: Table) -> None:
     write_table(frame, out, like=like)
     if out:
-        print(f"wrote {out}", file=sys.stderr)
+        say(f"wrote {out}")
 
 
-def decoded_table(problem: Problem, path: np.ndarray, confidence: np.ndarray) -> pd.DataFrame:
-    """The user's rows with the three new columns."""
-    table = problem.table
-    added = {
-        "decoded": np.array(problem.named.states, object)[path],
-        "confidence": confidence.astype(np.float64).round(4),
-        "frustrated": (problem.per_row(bs.map_margin) == 0).astype(np.int8),
-    }
-    frame = table.cells.copy(deep=False)
-    for name, values in added.items():
-        frame[free_name(table, name)] = pd.Series(values, frame.index, values.dtype)
-    return frame
+def standing(loop: TableLoop, engine: Engine, save_model: Path | None, forecast: bool = False) -> None:
+    """Says which model was chosen, and how wrong its decoding is."""
+    estimate = engine.estimate
+    if loop.model is None:
+        labels = int((estimate.answers["state"] >= 0).sum())
+        basis = f"chosen by {counted(labels, 'label')}" if labels else "with no labels yet, its states' names are a guess"
+        say(f"model: {estimate.fitted.name} ({basis})")
+    if forecast:
+        wrong = estimate.doubt().sum(dtype=np.float64)
+        say(f"the model expects {wrong:,.1f} of {counted(len(loop.table), 'row')} to be wrong")
+    if engine.audit or (estimate.answers["asked"] == Asked.AUDIT).any():
+        say(str(engine.error_estimate()))
+    if save_model:
+        write_model(loop.named_model(estimate), save_model)
+        say(f"wrote {save_model}")
 
 
-def expectation(confidence: np.ndarray) -> str:
-    wrong = np.maximum(1 - confidence, 0).sum(dtype=np.float64)
-    return f"the model expects {wrong:,.1f} of {counted(len(confidence), 'row')} to be wrong"
+def form(loop: TableLoop, engine: Engine, budget: int, obs: str) -> pd.DataFrame:
+    """The label file that asks the next questions."""
+    questions, chance = engine.questions(budget), 1 / max(int(engine.open_sites().sum()), 1)
+    decoded = (loop.names[state] for state in engine.estimate.path[questions.sites])
+    audit = [(chance, name) if why == Asked.AUDIT else None for name, why in zip(decoded, questions.asked, strict=True)]
+    rows = label_form(loop.table, questions.sites, engine.errors_removed(questions), obs=obs, audit=audit if engine.audit else None)
+    if len(rows) < budget:
+        say(f"only {counted(len(rows), 'row')} left to ask about")
+    say(f"fill in column {rows.columns[-1]!r} with one of {listed(loop.names)}, or ? if you cannot tell")
+    return rows
 
 
 def curves_table(curves: dict[str, list[Point]]) -> pd.DataFrame:
@@ -67,28 +80,33 @@ def calibration(point: Point) -> str:
 
 
 @contextlib.contextmanager
-def _picture(out: Path, size: tuple[float, float]) -> Iterator["Axes"]:
+def picture(out: Path, size: tuple[float, float]) -> Iterator["Figure"]:
     from matplotlib.figure import Figure
 
     figure = Figure(size, layout="constrained")
-    yield figure.subplots()
+    yield figure
     with replacing(out) as draft:
         figure.savefig(draft, format=out.suffix[1:].lower(), dpi=170)
 
 
-def draw_chain(problem: Problem, confidence: np.ndarray, out: Path) -> str:
+def draw_check(fitted: Fitted, out: Path) -> str:
+    named = fitted.named
+    with picture(out, (12, 3 * len(named.columns))) as figure:
+        bs.plots.check(fitted.untempered, **fitted.data, names=named.states, channels=named.columns, figure=figure)
+    return f"wrote {out}"
+
+
+def draw_chain(loop: TableLoop, estimate: Estimate, out: Path) -> str:
     """Draws the stretch around the least certain row, and says which rows those are."""
-    position = int(confidence.argmin())
-    rows = problem.sequences.containing(position)
+    position = int(estimate.doubt().argmax())
+    rows = loop.recording.sequence_of(position)
     at = int(np.searchsorted(rows, position))
     start = max(0, min(at - _ROWS_DRAWN // 2, len(rows) - _ROWS_DRAWN))
     stop = min(start + _ROWS_DRAWN, len(rows))
-    numbers = problem.table.cells.index[rows]
-    with _picture(out, (10, 4.8)) as ax:
-        named, obs, labels = problem.named, problem.obs[rows], problem.labels[rows]
-        bs.plots.chain(
-            named.model, obs, labels=labels, start=start, stop=stop, names=named.states, ax=ax
-        )
+    numbers = loop.table.cells.index[rows]
+    with picture(out, (10, 4.8)) as figure:
+        ax, obs, labels = figure.subplots(), loop.recording.obs[rows], estimate.answers["state"][rows]
+        bs.plots.chain(estimate.fitted.model, obs, labels=labels, start=start, stop=stop, names=loop.names, ax=ax)
         ticks = np.unique(np.linspace(start, stop - 1, 6).round().astype(int))
         ax.set_xticks(ticks, map(str, numbers[ticks]))
         ax.set_xlabel("row")
@@ -96,6 +114,6 @@ def draw_chain(problem: Problem, confidence: np.ndarray, out: Path) -> str:
 
 
 def draw_curves(curves: dict[str, list[Point]], out: Path) -> str:
-    with _picture(out, (5.6, 4)) as ax:
-        bs.plots.learning_curves(curves, ax=ax)
+    with picture(out, (5.6, 4)) as figure:
+        bs.plots.learning_curves(curves, ax=figure.subplots())
     return f"wrote {out}"

@@ -1,5 +1,6 @@
 """What every emission family is."""
 
+import math
 from typing import Any, ClassVar, Self
 
 import jax
@@ -104,6 +105,10 @@ class Emission(Frozen):
     def num_symbols(self) -> int | None:
         """The size of the alphabet, or None if observations are floats."""
         return None
+
+    def alphabets(self) -> list[int]:
+        """The number of symbols on each channel, and 0 on one of real values."""
+        return [self.num_symbols or 0] * math.prod(self.site_shape)
 
     @property
     def memory(self) -> int:

@@ -82,6 +82,9 @@ class Channels(Emission):
     def names_states(self) -> bool:  # type: ignore[override]
         return any(x.names_states for x in self.emissions)
 
+    def alphabets(self) -> list[int]:
+        return [size for x in self.emissions for size in x.alphabets()]
+
     def defines(self, method: str) -> bool:
         return super().defines(method) and all(x.defines(method) for x in self.emissions)
 

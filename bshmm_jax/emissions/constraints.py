@@ -12,6 +12,8 @@ from bshmm_jax._arrays import AnyArray, check_distributions, require
 
 Value = Float[Array, "*shape"]
 
+_NEGLIGIBLE = 1e-14
+
 
 class Constraint(NamedTuple):
     """A set of values, with coordinates around each of them.
@@ -69,7 +71,7 @@ def _move_scale(value: Value, step: Value, floor: Any) -> Value:
 
 def _all_but_the_largest(value: Value) -> Bool[Array, "*shape"]:
     largest = jax.nn.one_hot(value.argmax(-1), value.shape[-1], dtype=bool)
-    return ~largest & (value > jnp.finfo(value.dtype).eps ** 2)
+    return ~largest & (value > _NEGLIGIBLE)
 
 
 CONSTRAINTS = {

@@ -55,6 +55,9 @@ class Tempered(Emission):
     heeds_held = property(lambda self: self.emission.heeds_held)  # type: ignore[assignment]
     names_states = property(lambda self: self.emission.names_states)  # type: ignore[assignment]
 
+    def alphabets(self) -> list[int]:
+        return self.emission.alphabets()
+
     def defines(self, method: str) -> bool:
         return super().defines(method) and self.emission.defines(method)
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
 
+from bshmm_jax._arrays import index_dtype
 from bshmm_jax.files.table import Table
 from bshmm_jax.files.words import is_gap, listed, name_key, quoted, with_opposite, word_key
-from bshmm_jax.models.base import Model
+from bshmm_jax.models.base import HMM, Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,7 @@ class NamedModel:
         columns: The column that each channel was read from.
         symbols: For each channel, the name of each symbol; None for real-valued observations.
             A channel with fewer symbols than the model's alphabet uses the first ones.
+            Among `Channels`, a channel of real values has None.
 
     Example:
         >>> import bshmm_jax as bs
@@ -32,25 +35,30 @@ class NamedModel:
     model: Model
     states: Sequence[str]
     columns: Sequence[str]
-    symbols: Sequence[Sequence[str]] | None = None
+    symbols: Sequence[Sequence[str] | None] | None = None
 
     def __post_init__(self) -> None:
         model = self.model
         channels = model.site_shape[0] if model.site_shape else 1
-        _check_words(self.states, "states")
+        check_words(self.states, "states")
         _check_count(self.states, "states", model.num_states, "states")
         _check_texts(self.columns, "columns")
         _check_count(self.columns, "columns", channels, "channels")
-        if model.num_symbols is None:
-            if self.symbols is not None:
-                raise ValueError("a model of real-valued observations has no symbols")
+        sizes = model.emission_family().alphabets() if isinstance(model, HMM) else [2]
+        if self.symbols is None and not any(sizes):
             return
+        if not any(sizes):
+            raise ValueError("a model of real-valued observations has no symbols")
         if not isinstance(self.symbols, list | tuple):
             raise ValueError("symbols must hold a list of names for each column")
-        for words in self.symbols:
-            _check_words(words, "each column's symbols")
+        for words in self.symbols if all(sizes) else filter(None, self.symbols):
+            check_words(words, "each column's symbols")
         _check_count(self.symbols, "symbols", channels, "channels")
-        _check_count(max(self.symbols, key=len), "symbols", model.num_symbols, "symbols")
+        for words, size in zip(self.symbols, sizes, strict=True):
+            if len(words or ()) > size or bool(words) != bool(size):
+                _check_count(words or (), "symbols", size, "symbols")
+        if model.num_symbols:
+            _check_count(max(filter(None, self.symbols), key=len), "symbols", model.num_symbols, "symbols")
 
     def observations(
         self, table: Table, columns: Sequence[str] | None = None
@@ -60,11 +68,11 @@ class NamedModel:
         `columns` stand in for the model's own, in order. One that has the name of one of the
         model's own goes to that channel, wherever it stands.
         """
-        columns = self.columns if columns is None else self._in_order(columns)
+        columns = self.columns if columns is None else self.in_order(columns)
         obs = read_channels(table, columns, self.symbols)
         return obs.reshape(len(table), *self.model.site_shape)
 
-    def _in_order(self, columns: Sequence[str]) -> list[str]:
+    def in_order(self, columns: Sequence[str]) -> list[str]:
         if len(columns) != len(self.columns):
             raise ValueError(
                 f"the model observes {listed(self.columns)}, not {listed(columns)}; "
@@ -79,12 +87,14 @@ class NamedModel:
 
 
 def read_channels(
-    table: Table, columns: Sequence[str], symbols: Sequence[Sequence[str]] | None
+    table: Table, columns: Sequence[str], symbols: Sequence[Sequence[str] | None] | None
 ) -> Shaped[np.ndarray, "rows D"]:
-    if symbols is None:
-        return np.stack([table.numbers(column) for column in columns], -1)
-    codes = [table.symbols(*channel) for channel in zip(columns, symbols, strict=True)]
-    return np.stack(codes, -1).astype(np.int8 if max(map(len, symbols)) <= 127 else np.int32)
+    """Codes if every channel has symbols, and otherwise floats."""
+    channels = list(zip(columns, symbols or [None] * len(columns), strict=True))
+    values = [table.symbols(name, words) if words else table.numbers(name) for name, words in channels]
+    if all(words for _, words in channels):
+        return np.stack(values, -1).astype(index_dtype(max(len(words or ()) for _, words in channels)))
+    return np.stack([np.where(x < 0, np.nan, x) if x.dtype.kind == "i" else x for x in values], -1)
 
 
 def rarest_word(table: Table, column: str) -> tuple[str, int, int]:
@@ -121,7 +131,7 @@ def _check_texts(names: object, what: str) -> None:
         raise ValueError(f'{what} must be a list of names in quotes, such as ["off", "on"]')
 
 
-def _check_words(names: Sequence[str], what: str) -> None:
+def check_words(names: Any, what: str) -> None:
     _check_texts(names, what)
     seen = set()
     for name in names:

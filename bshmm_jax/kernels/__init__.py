@@ -18,15 +18,23 @@ from jaxtyping import Array, Bool, Float, Int, Int8, PyTree, UInt32
 
 from bshmm_jax._arrays import is_traced, vary_like
 from bshmm_jax.kernels import native
-from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior
+from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior, Rows
 from bshmm_jax.kernels.evidence import dense
-from bshmm_jax.kernels.scan import best_paths, detours, gains, posterior, ranking, sampling, streams
+from bshmm_jax.kernels.scan import best_paths, detours, gains, planning, posterior, ranking, sampling, streams
 from bshmm_jax.kernels.scan.sweep import Scans
 
 Schedule = Literal["auto", "native", "sequential", "blocked"]
 Ok = Bool[Array, "..."]
 Path = Int[AnyArray, "*batch N"]
 Seeds = UInt32[AnyArray, "*batch 2"]
+
+
+_identity = jax.jit(lambda x: x)
+
+
+def is_compiling(arrays: PyTree) -> bool:
+    """Whether results of these arrays would be unknown. Inside a jit, even those of constants are."""
+    return is_traced(arrays) or is_traced(_identity(False))
 
 
 def resolve(schedule: Any, arrays: PyTree) -> Schedule:
@@ -38,13 +46,11 @@ def resolve(schedule: Any, arrays: PyTree) -> Schedule:
         raise ValueError(f"schedule is {schedule!r}; choose from {get_args(Schedule)}")
     if schedule == "native" and native.absence():
         raise ValueError(f'schedule is "native", but {native.absence()}')
-    if schedule != "auto" or native.absence() or is_traced(arrays):
+    if schedule != "auto" or native.absence() or is_compiling(arrays):
         return schedule
     placed = [x for x in jax.tree.leaves(arrays) if isinstance(x, jax.Array)]
     platforms = {device.platform for x in placed for device in x.sharding.device_set}
-    # With arrays that are all concrete, a new one is a tracer only inside a caller's jit.
-    eager = not is_traced(jax.device_put(False))
-    return "native" if eager and (platforms or {jax.default_backend()}) == {"cpu"} else "auto"
+    return "native" if (platforms or {jax.default_backend()}) == {"cpu"} else "auto"
 
 
 def _run(
@@ -211,6 +217,25 @@ def best_sites(
 ) -> Bool[Array, "*batch N"]:
     """Each row's `budget` highest scores that are not NaN; of equal ones, the earliest."""
     return _run(ranking.best_sites, schedule, score, budget)
+
+
+def horizons(scores: Chain, chain: Chain, path: Path | None, window: int, schedule: Schedule) -> tuple[Array, Array]:
+    """For planning: each site's horizon, as far as `window` can tell, and its leftward gain."""
+    return _run(planning.horizons, schedule, scores, chain, path, window=window)
+
+
+def onward_gains(
+    scores: Chain, chain: Chain, path: Path | None, leftward: Array, spans: Array, offsets: Array | None, window: int, size: int, schedule: Schedule
+) -> Float[Array, "*batch size"]:
+    """The table of `Rows`. With no `offsets`, each row ends at the next, and only its last is given."""
+    return _run(planning.onward_gains, schedule, scores, chain, path, leftward, spans, offsets, window=window, size=size)
+
+
+def priced_batch(
+    worth: Float[Array, "*batch N"], rows: Rows, slack: Array | None, window: int, schedule: Schedule
+) -> tuple[Bool[Array, "*batch N"], Float[Array, "*batch"]]:
+    """The labels with the greatest sum of `worth` and onward gains, and that sum."""
+    return _run(planning.priced_batch, schedule, worth, rows, slack, window=window)
 
 
 def draw_flips(

@@ -102,7 +102,7 @@ def _guessed(family: type[Emission], symbols: int, states: int, key: PRNGKeyArra
 class Candidates:
     """A recording, with the ways to make a model of it from labels, by name."""
 
-    def __init__(self, key: PRNGKeyArray, obs: Any, states: Any, lengths: Any, channels: bool, kind: str | None) -> None:
+    def __init__(self, key: PRNGKeyArray, obs: Any, states: Any, lengths: Any, channels: bool, kind: str | None, symbols: int | None = None) -> None:
         self.states, self._key, obs = whole_number(states, "num_states", 2), key, np.asarray(obs)
         if self.states > _MOST_STATES:
             raise ValueError(f"num_states is {states}; labels can choose a model of at most {_MOST_STATES}")
@@ -110,7 +110,7 @@ class Candidates:
         if self.kind not in KINDS:
             raise ValueError(f"kind is {kind!r}; choose from {tuple(KINDS)}")
         self.families = KINDS[self.kind]
-        recipe = Recipe.of(self.families[0], obs, lengths, self.states, channels, None)
+        recipe = Recipe.of(self.families[0], obs, lengths, self.states, channels, symbols)
         origin = recipe.origin(obs, lengths)
         self._problem = Problem.of(recipe.like(), obs, None, lengths, origin=origin)
         self._problem.check_values()
@@ -233,7 +233,15 @@ class Candidates:
                 makers[f"{family.name}, refitted from the labels"] = partial(self._from_labels, family, whole=True)
         if self.kind in ("measurements", "counts") and self._problem.model.num_symbols is None:
             makers["clusters grouped by the labels"] = self._grouped
-        return makers
+        return {name: partial(self._doubting_the_unseen, make) for name, make in makers.items()}
+
+    def _doubting_the_unseen(self, make: Callable[[Labels], EmissionHMM], labels: Labels) -> EmissionHMM:
+        """Once labels cover the data, a state that none has shown is rare, and no twin of another."""
+        model, counts = make(labels), np.bincount(labels[labels >= 0], minlength=self.states)
+        if counts.all() or counts.sum() < 2 * self.states + 2:
+            return model
+        odds = np.asarray(model.transition) * np.where(counts > 0, 1, 1 / counts.sum()).astype(model.dtype)
+        return model.with_parameters(transition=jax.device_put(odds / odds.sum(1, keepdims=True)))
 
 
 _reordered = jax.jit(EmissionHMM.with_order)

@@ -16,7 +16,7 @@ from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.coordinates import Chart
-from bshmm_jax.learning.parameters import Free, Names, blanked, free_parameters
+from bshmm_jax.learning.parameters import Free, Names, blanked, constraint_of, free_parameters
 from bshmm_jax.learning.results import warn
 from bshmm_jax.learning.statistics import total_log_likelihood
 from bshmm_jax.models.base import Model
@@ -24,6 +24,7 @@ from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import single
 
 _MOST_PARAMETERS = 2000
+_STEP = 1e-4
 # A parameter is undetermined if this share of its squared gradient lies along flat directions.
 _FLAT_SHARE = 1e-4
 
@@ -45,19 +46,23 @@ class _Curvature(NamedTuple):
         return jnp.where(undetermined, jnp.inf, unit[..., 0] * jnp.sqrt(variance))
 
 
-def _hessian(chart: Chart, data: Data, schedule: Schedule) -> Float[Array, "size size"]:
+def _hessian(chart: Chart, data: Data, schedule: Schedule, by_differences: bool) -> Float[Array, "size size"]:
     """A row at a time, so that memory does not grow with the number of parameters."""
     # Inside shard_map, a gradient in what the devices share would be summed over them.
     axes = jnp.eye(len(chart.origin), dtype=chart.origin.dtype)
     origin, axes = vary_like((chart.origin, axes), (data, chart.model_at(chart.origin)))
     slope = jax.grad(lambda x: total_log_likelihood(chart.model_at(x), data, schedule)[0])
+    if by_differences:
+        slopes = lax.map(slope, _STEP * jnp.concatenate([axes, -axes]))
+        rows = jnp.subtract(*jnp.split(slopes, 2)) / (2 * _STEP)
+        return (rows + rows.T) / 2
     return lax.map(lambda axis: jax.jvp(slope, (origin,), (axis,))[1], axes)
 
 
-@partial(jax.jit, static_argnums=(2, 3))
-def _curvature(model: Model, data: Data, free: Free, schedule: Schedule) -> tuple[_Curvature, Bool[Array, "*batch"]]:
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def _curvature(model: Model, data: Data, free: Free, schedule: Schedule, by_differences: bool) -> tuple[_Curvature, Bool[Array, "*batch"]]:
     chart, (_, ok) = Chart.around(model, free), total_log_likelihood(model, data, schedule)
-    second = _hessian(chart, data, schedule)
+    second = _hessian(chart, data, schedule, by_differences)
     diagonal = -jnp.diagonal(second)
     curved = chart.independent & (diagonal > 0)
     # With a unit diagonal, a small eigenvalue means a flat direction, whatever the units.
@@ -75,7 +80,17 @@ def _measured(problem: Problem, free: Free) -> _Curvature:
             f"the model has {size} free values, and standard errors take at most "
             f"{_MOST_PARAMETERS}; hold some with fixed="
         )
-    curvature, ok = _curvature(problem.model, problem.data, free, problem.schedule)
+    model, arrays = problem.model, (problem.model, problem.data)
+    # Differences of the native gradient in float64 are as good as the scans' derivative of it, and
+    # far quicker. Their step suits only parameters whose constraint gives them a scale.
+    scaled = isinstance(model, BinarySymmetricHMM) or "real" not in {constraint_of(model, name) for name in free}
+    if problem.schedule == "native" and scaled and not is_traced(arrays):
+        with jax.enable_x64(True):
+            wide = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), arrays)
+            curvature, ok = _curvature(*wide, free, "native", True)
+        curvature = jax.tree.map(lambda x: np.asarray(x).astype(model.dtype), curvature)
+    else:
+        curvature, ok = _curvature(*arrays, free, problem.schedule, False)
     problem.require(ok)
     return curvature
 

@@ -182,9 +182,15 @@ class Session:
         found = self._engine.questions(self._ahead, skipped=dealt.astype(np.intp))
         gains = self._engine.errors_removed(found)
         with self._lock:
-            self._queue = list(map(Question, found.sites.tolist(), found.asked.tolist(), gains))
+            self._queue = list(map(Question, found.sites.tolist(), found.asked.tolist(), gains.tolist()))
             self._refreshed = changes
         return refusals
+
+    def decoded_table(self) -> pd.DataFrame:
+        raise ValueError("only a session on a table has a decoded table")
+
+    def named_model(self) -> NamedModel:
+        raise ValueError("only a session on a table has a model file")
 
     def _viewed(self, before: Estimate) -> View:
         now = self._engine.estimate

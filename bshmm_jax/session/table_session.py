@@ -9,6 +9,7 @@ from jaxtyping import Bool
 
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.active.answers import Answers, is_settled
+from bshmm_jax.active.engine import Engine
 from bshmm_jax.active.recording import Sites
 from bshmm_jax.files import NamedModel
 from bshmm_jax.files.answers import AnswerFile
@@ -25,12 +26,12 @@ class TableSession(Session):
     """
 
     def __init__(
-        self, loop: TableLoop, file: AnswerFile, elsewhere: Bool[np.ndarray, " rows"], ahead: int
+        self, loop: TableLoop, engine: Engine, file: AnswerFile, elsewhere: Bool[np.ndarray, " rows"], ahead: int
     ) -> None:
         self._loop, self._file, self._elsewhere = loop, file, elsewhere
         self._edits: list[int] = []  # of the file, for each change
-        self.table, self.columns, self.path = loop.table, loop.columns, file.path
-        super().__init__(loop.engine, loop.names, ahead)
+        self.table, self.columns, self.path = loop.table, loop.recording.columns, file.path
+        super().__init__(engine, loop.names, ahead)
 
     def decoded_table(self) -> pd.DataFrame:
         return self._loop.decoded_table(self.view.estimate)
@@ -50,7 +51,8 @@ class TableSession(Session):
             edits = [partial(self._file.remove, *ends) for ends in _ends(sites)]
         if question:
             drawn = 1 / int(self._engine.open_sites().sum()) if question.audit else 0.0
-            asked = Answer(question.site, question.site, word, drawn)
+            decoded = self.names[self.view.decoded[question.site]] if drawn else ""
+            asked = Answer(question.site, question.site, word, drawn, decoded)
             edits = [partial(self._file.add, asked, question.gain), *edits[len(sites) == 1 :]]
         with contextlib.ExitStack() as on_failure:
             for edit in edits:

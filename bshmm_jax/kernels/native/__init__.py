@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Int8, UInt32
 
 from bshmm_jax._arrays import index_dtype
-from bshmm_jax.kernels.chain import Chain, Counts, Gains, Normal, Posterior, Symbols, Weights
+from bshmm_jax.kernels.chain import Chain, Counts, Gains, Normal, Posterior, Rows, Symbols, Weights
 from bshmm_jax.kernels.evidence import count_symbols
 from bshmm_jax.kernels.native.library import absence as absence
 from bshmm_jax.kernels.native.library import call
@@ -119,12 +119,33 @@ def links(chain: Chain) -> tuple[Float[Array, "*batch N"], Ok]:
     return _links(pairs), ok
 
 
-def label_gains(scores: Chain, chain: Chain, path: Path) -> tuple[Gains, Ok]:
+def _judged(scores: Chain, chain: Chain, path: Path | None) -> list[tuple[Any, int]]:
     _, marginals, pairs, _ = _infer(chain, "marginals", "pairs")
-    arguments = [*_operands(scores), (path, 1), (marginals, 2), (pairs, 3)]
-    results = [(chain.shape[-1:], chain.dtype)] * 2
+    return [*_operands(scores), (path, 1), (marginals, 2), (pairs, 3)]
+
+
+def label_gains(scores: Chain, chain: Chain, path: Path) -> tuple[Gains, Ok]:
+    arguments, results = _judged(scores, chain, path), [(chain.shape[-1:], chain.dtype)] * 2
     gain, wrong, ok = call("label_gains", chain.shape[:-1], arguments, results, scores.whole)
-    return Gains(gain, wrong, _links(pairs)), ok
+    return Gains(gain, wrong, _links(arguments[-1][0])), ok
+
+
+def horizons(scores: Chain, chain: Chain, path: Path | None, *, window: int) -> tuple[Array, Array]:
+    arguments = [*_judged(scores, chain, path), (jnp.int32(window), 0)]
+    results = [(chain.shape[-1:], jnp.int32), (chain.shape[-1:], chain.dtype)]
+    horizon, leftward, _ = call("horizons", chain.shape[:-1], arguments, results, scores.whole)
+    return horizon, leftward
+
+
+def onward_gains(scores: Chain, chain: Chain, path: Path | None, *sites: Array, window: int, size: int) -> Array:
+    arguments = [*_judged(scores, chain, path), *((x, 1) for x in sites)]
+    return call("onward_gains", chain.shape[:-1], arguments, [((size,), chain.dtype)], scores.whole)[0]
+
+
+def priced_batch(worth: Array, rows: Rows, slack: Array | None, *, window: int) -> tuple[Array, Array]:
+    arguments = [(x, 1) for x in (worth, rows.table, slack, rows.spans, rows.offsets)]
+    mask, total, _ = call("priced_batch", worth.shape[:-1], arguments, [(worth.shape[-1:], bool), ((), worth.dtype)])
+    return mask, total
 
 
 def sitewise_gains(chain: Chain, tol: Float[Array, ""]) -> tuple[Float[Array, "*batch N"], Ok]:

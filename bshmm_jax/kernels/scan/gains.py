@@ -6,7 +6,7 @@ given that the true state at t is r. It is kept relative to the current path, so
 float32 stays accurate. The gain is 2 Σᵣ P(r) (V_left(r, r) + V_right(r, r)).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -100,28 +100,31 @@ def label_gains(
     return Gains(*gains), truth.ok & decoded
 
 
-def sitewise_gains(
-    chain: Chain, tol: Float[Array, ""], *, scans: Scans
-) -> tuple[Float[Array, " N"], Bool[Array, ""]]:
+def sitewise_side(p: Float[Array, "N K"], joint: Float[Array, "N K K"], shift: int, tol: Any) -> Float[Array, " N"]:
     """All sites look one step further at a time, while any covariance with them exceeds `tol`.
 
     A label at i adds Σₐ maxₖ P(xᵢ = a, xⱼ = k) - maxₖ P(xⱼ = k) to the chance that j is right.
+
+    Args:
+        joint: of each site's state and its neighbour's, which is `shift` sites before it.
     """
-    trellis = sum_product(chain, scans)
-    p, joint = (jnp.nan_to_num(trellis.cleared(x)) for x in (marginals(trellis), pairs(trellis)))
-    laws = [x / jnp.maximum(fold(jnp.add, x), 1e-18)[..., None] for x in (jnp.roll(joint.mT, 1, 0), joint)]
+    law = joint / jnp.maximum(fold(jnp.add, joint), 1e-18)[..., None]
 
     def widen(walk: tuple) -> tuple:
-        distance, total, sides = walk[0], walk[1], []
-        for sign, law, covariance in zip((1, -1), laws, walk[2], strict=True):
-            step, other = jnp.roll(law, sign * distance, 0), jnp.roll(p, sign * (distance + 1), 0)
-            sides.append(fold(jnp.add, covariance[..., None] * step[:, None], -2))
-            alone = p[..., None] * other[:, None]
-            change = sides[-1] - pick(sides[-1], other.argmax(-1)[:, None])[..., None]
-            total += fold(jnp.add, fold(jnp.maximum, alone - fold(jnp.maximum, alone)[..., None] + change))
-        return distance + 1, total, sides
+        distance, total, covariance = walk
+        step, other = jnp.roll(law, shift * distance, 0), jnp.roll(p, shift * (distance + 1), 0)
+        covariance = fold(jnp.add, covariance[..., None] * step[:, None], -2)
+        alone = p[..., None] * (other - fold(jnp.maximum, other)[:, None])[:, None]
+        change = covariance - pick(covariance, other.argmax(-1)[:, None])[..., None]
+        return distance + 1, total + fold(jnp.add, fold(jnp.maximum, alone + change)), covariance
 
     own = jax.vmap(jnp.diag)(p) - p[..., None] * p[:, None]
-    start = vary_like((jnp.int32(0), jnp.zeros_like(p[:, 0]), [own, own]), (p, tol))
-    total = jax.lax.while_loop(lambda w: 4 * jnp.abs(jnp.stack(w[2])).max() > tol, widen, start)[1]
+    start = vary_like((jnp.int32(0), jnp.zeros_like(p[:, 0]), own), (p, tol))
+    return jax.lax.while_loop(lambda walk: 4 * jnp.abs(walk[2]).max() > tol, widen, start)[1]
+
+
+def sitewise_gains(chain: Chain, tol: Float[Array, ""], *, scans: Scans) -> tuple[Float[Array, " N"], Bool[Array, ""]]:
+    trellis = sum_product(chain, scans)
+    p, joint = (jnp.nan_to_num(trellis.cleared(x)) for x in (marginals(trellis), pairs(trellis)))
+    total = sitewise_side(p, jnp.roll(joint.mT, 1, 0), 1, tol) + sitewise_side(p, joint, -1, tol)
     return trellis.cleared(2 * total), trellis.ok

@@ -3,7 +3,7 @@
 #include <new>
 #include <string_view>
 
-#include "gains.h"
+#include "planning.h"
 #include "posterior.h"
 #include "ranking.h"
 #include "sampling.h"
@@ -20,6 +20,9 @@ void run(Call& call, std::string_view operation, bool flag) {
   if (operation == "smooth") return posterior<T>(call, false, flag);
   if (operation == "label_gains") return label_gains<T>(call, flag);
   if (operation == "sitewise_gains") return sitewise_gains<T>(call);
+  if (operation == "horizons") return horizons<T>(call, flag);
+  if (operation == "onward_gains") return onward_gains<T>(call, flag);
+  if (operation == "priced_batch") return priced_batch<T>(call);
   if (operation == "links") return links<T>(call);
   if (operation == "discounted") return discounted<T>(call);
   if (operation == "best_sites") return best_sites<T>(call);
