@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Int8, PyTree, Shaped
+from jaxtyping import Array, Bool, Int, PyTree, Shaped
 
 MISSING = -128
 """Marks an absent symbol or label, and the part of a path past its sequence's length."""
@@ -198,13 +198,21 @@ def encode(codes: Shaped[AnyArray, "*shape"], count: int) -> Int[AnyArray, "*sha
 
 def _encode(codes: Any, count: int) -> Any:
     xp, dtype = namespace(codes), index_dtype(count)
-    if xp is np and codes.dtype.kind in "iu" and 0 <= codes.min(initial=0) <= codes.max(initial=0) < count:
+    if (
+        xp is np
+        and codes.dtype.kind in "iu"
+        and 0 <= codes.min(initial=0) <= codes.max(initial=0) < count
+    ):
         return codes.astype(dtype)
     if codes.dtype.itemsize < 4:  # too narrow to compare with a count
         codes = codes.astype(np.float32)
     absent = (codes != codes) | (codes.astype(np.float32) == MISSING)
     known = (codes >= 0) & (codes < count) & (codes == xp.round(codes))
-    return xp.where(known, xp.where(known, codes, 0).astype(dtype), xp.where(absent, MISSING, _INVALID).astype(dtype))
+    return xp.where(
+        known,
+        xp.where(known, codes, 0).astype(dtype),
+        xp.where(absent, MISSING, _INVALID).astype(dtype),
+    )
 
 
 _encode_on_device = partial(jax.jit, static_argnums=1)(_encode)

@@ -61,5 +61,3 @@ def brief(value: Any) -> str:
     if value.ndim == 0:
         return f"{value.item():.4g}"
     return f"[{', '.join(brief(np.asarray(row)) for row in np.asarray(value))}]"
-
-

@@ -38,5 +38,3 @@ def to_spins(symbols: Any) -> Int8[Array, "*shape"]:
 def spins_of(codes: Int8[Array, "*shape"]) -> Int8[Array, "*shape"]:
     """`to_spins` for codes that are already encoded."""
     return (codes == 1).astype(jnp.int8) - (codes == 0).astype(jnp.int8)
-
-

@@ -52,7 +52,9 @@ class Recording(NamedTuple):
     def of(cls, folder: Path, case: Case) -> "Recording":
         table = bs.files.read_table(folder / case.file, [*case.columns, case.truth])
         batch, names = table.sequences(case.sequence).one_batch(), table.words(case.truth)
-        columns = [table.symbols(c, names) if case.words else table.numbers(c) for c in case.columns]
+        columns = [
+            table.symbols(c, names) if case.words else table.numbers(c) for c in case.columns
+        ]
         obs = columns[0] if len(columns) == 1 else np.stack(columns, -1)
         return cls(batch.gather(obs), batch.gather(table.symbols(case.truth)), batch.lengths)
 
@@ -76,21 +78,31 @@ def classifier(data: Recording, budget: int, seed: int) -> float:
     from sklearn.ensemble import RandomForestClassifier
 
     values = data.obs.reshape(*data.states.shape, -1)
-    values = np.eye(values.max() + 1)[values[..., 0].clip(0)] if values.dtype.kind == "i" else values
+    values = (
+        np.eye(values.max() + 1)[values[..., 0].clip(0)] if values.dtype.kind == "i" else values
+    )
     values = np.where(np.isnan(values), np.nanmean(values, (0, 1)), values)
     smoothed = [uniform_filter1d(values, size, axis=1) for size in (1, 5, 25)]
     points, truth = np.concatenate(smoothed, -1)[data.states >= 0], data.states[data.states >= 0]
     asked, doubt = np.zeros(len(truth), bool), np.zeros(len(truth))
     order = np.random.default_rng(seed).permutation(len(truth))
     for _ in range(ROUNDS):
-        asked[order[np.argsort(np.where(asked, np.inf, -doubt)[order], kind="stable")[: budget // ROUNDS]]] = True
+        asked[
+            order[
+                np.argsort(np.where(asked, np.inf, -doubt)[order], kind="stable")[
+                    : budget // ROUNDS
+                ]
+            ]
+        ] = True
         forest = RandomForestClassifier(random_state=seed).fit(points[asked], truth[asked])
         doubt = 1 - forest.predict_proba(points).max(1)
     return float(((forest.predict(points) != truth) & ~asked).mean())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")
@@ -99,9 +111,16 @@ def main() -> None:
     options = parser.parse_args()
     chosen = {"strategy": options.strategy} if options.strategy else {}
     for case in (case for case in CASES if options.only in str(case)):
-        data, seeds, start = Recording.of(options.folder, case), range(options.seeds), time.perf_counter()
+        data, seeds, start = (
+            Recording.of(options.folder, case),
+            range(options.seeds),
+            time.perf_counter(),
+        )
         runs = [labels_first(data, case.budget, seed, **chosen) for seed in seeds]
-        errors, covered = [error for error, _ in runs], sum(e.low <= error <= e.high for error, e in runs)
+        errors, covered = (
+            [error for error, _ in runs],
+            sum(e.low <= error <= e.high for error, e in runs),
+        )
         seconds = (time.perf_counter() - start) / len(runs) / ROUNDS
         line = f"{case}: {np.mean(errors):.2%} (worst {max(errors):.2%}), covered {covered}/{len(runs)}, {seconds:.1f} s a round"
         if options.baselines:

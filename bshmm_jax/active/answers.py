@@ -69,8 +69,13 @@ class WithAnswers(Model):
         own, answers = jnp.split(obs, [obs.shape[-1] - self.num_states], -1)
         own = own.reshape(*own.shape[:-1], *self.base.site_shape)
         symbols = self.base.num_symbols
-        chain = self.base.weigh_chain(own if symbols is None else encode(own, symbols), labels, lengths)
-        return replace(chain, evidence=Weights(dense(chain.evidence).log + jnp.where(jnp.isnan(answers), 0, answers)))
+        chain = self.base.weigh_chain(
+            own if symbols is None else encode(own, symbols), labels, lengths
+        )
+        return replace(
+            chain,
+            evidence=Weights(dense(chain.evidence).log + jnp.where(jnp.isnan(answers), 0, answers)),
+        )
 
     def with_order(self, order: Int[Array, " K"]) -> Self:
         return self.unchecked(base=self.base.with_order(order))
@@ -88,9 +93,13 @@ def allowing_mistakes(function: Callable[..., Any], mistakes: Any) -> Callable[.
     def fallible(model: Any, obs: Any, *, labels: Any, **options: Any) -> Any:
         problem = Problem.of(model, obs, labels, options.get("lengths"))
         committee = isinstance(model, Committee)
-        extended: Any = WithAnswers.unchecked(base=problem.model.members if committee else problem.model)
+        extended: Any = WithAnswers.unchecked(
+            base=problem.model.members if committee else problem.model
+        )
         extended = Committee.unchecked(members=extended) if committee else extended
-        return function(extended, _extended(*problem.data[:2], mistakes, problem.like.num_states), **options)
+        return function(
+            extended, _extended(*problem.data[:2], mistakes, problem.like.num_states), **options
+        )
 
     return function if mistakes is None else fallible
 

@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from bshmm_jax._arrays import MISSING, as_array, as_sequences, code_rule, first_index, index_dtype, one_number, per_site, subscript
+from bshmm_jax._arrays import (
+    MISSING,
+    as_array,
+    as_sequences,
+    code_rule,
+    first_index,
+    index_dtype,
+    one_number,
+    per_site,
+    subscript,
+)
 from bshmm_jax.active.recording import Sites
 from bshmm_jax.active.strategies import STRATEGIES
 

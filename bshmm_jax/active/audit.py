@@ -27,7 +27,9 @@ def _interval(wrong: int, audits: int) -> _Interval:
     centre = (share + pull / 2) / (1 + pull)
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     low = centre - half if wrong > 1 else wrong * -math.log(0.95) / audits
-    high = min(centre + half, 1) if wrong else float(betaincinv(0.5, audits + 0.5, 0.95))  # Jeffreys's
+    high = (
+        min(centre + half, 1) if wrong else float(betaincinv(0.5, audits + 0.5, 0.95))
+    )  # Jeffreys's
     return _Interval(share, low, high)
 
 

@@ -7,7 +7,17 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from bshmm_jax._arrays import AnyArray, as_array, as_sequences, first_index, is_traced, parameter, real_sites, require, subscript
+from bshmm_jax._arrays import (
+    AnyArray,
+    as_array,
+    as_sequences,
+    first_index,
+    is_traced,
+    parameter,
+    real_sites,
+    require,
+    subscript,
+)
 
 
 class Selection(NamedTuple):
@@ -65,7 +75,12 @@ def checked_exclude(exclude: Any, shape: tuple[int, ...]) -> AnyArray | None:
         return None
     mask = _for_sites(exclude, "exclude", shape)
     if mask.dtype != bool:
-        require(parameter(mask, "exclude"), "exclude", lambda x: (x == 0) | (x == 1), "it is a mask, not a list of sites")
+        require(
+            parameter(mask, "exclude"),
+            "exclude",
+            lambda x: (x == 0) | (x == 1),
+            "it is a mask, not a list of sites",
+        )
     return mask.astype(bool)
 
 

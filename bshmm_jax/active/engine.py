@@ -183,13 +183,18 @@ class Engine:
     def errors_removed(self, questions: Questions) -> Float[np.ndarray, " questions"]:
         """The number of wrong sites that each answer is expected to correct."""
         sitewise = self._is_sitewise(self.estimate.fitted.model)
-        scored = self.strategy in ("optimal", "marginal_gain" if sitewise else "gain") and self.cost is None
+        scored = (
+            self.strategy in ("optimal", "marginal_gain" if sitewise else "gain")
+            and self.cost is None
+        )
         if scored and not np.isnan(questions.worth).any():
             return questions.worth
         if isinstance(model := self.estimate.fitted.model, Committee):
             return np.full(len(questions.sites), np.nan)
         gain = allowing_mistakes(marginal_gain if sitewise else overlap_gain, self.mistakes)
-        elsewhere = self.recording.per_site(partial(gain, model), self.estimate.answers["state"]) / 2
+        elsewhere = (
+            self.recording.per_site(partial(gain, model), self.estimate.answers["state"]) / 2
+        )
         alone = (elsewhere + self.estimate.doubt())[questions.sites]
         return np.where(scored & ~np.isnan(questions.worth), questions.worth, alone)
 

@@ -11,7 +11,17 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import as_array, checked_lengths, first_index, is_traced, parameter, real_sites, require, subscript, whole_number
+from bshmm_jax._arrays import (
+    as_array,
+    checked_lengths,
+    first_index,
+    is_traced,
+    parameter,
+    real_sites,
+    require,
+    subscript,
+    whole_number,
+)
 from bshmm_jax.active.information import mutual_information
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.smoothing import entropy
@@ -57,7 +67,12 @@ def _of_length(terms: Terms, length: int) -> Excerpt:
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _search(
-    first: Array, onward: Array, cost: Array, lengths: Array | None, length: int | None, schedule: Schedule
+    first: Array,
+    onward: Array,
+    cost: Array,
+    lengths: Array | None,
+    length: int | None,
+    schedule: Schedule,
 ) -> Excerpt:
     shape, dtype = first.shape, jnp.result_type(first, onward, jnp.float32)
     inside, cost = real_sites(lengths, shape), jnp.broadcast_to(cost.astype(dtype), shape)
@@ -174,7 +189,10 @@ def best_excerpt(
     (4, 8)
     """
     problem = Problem.of(model, obs, labels, lengths, schedule)
-    marginals, pairs = problem.on_posterior(kernels.smooth).marginals, problem.on_posterior(kernels.pair_marginals)
+    marginals, pairs = (
+        problem.on_posterior(kernels.smooth).marginals,
+        problem.on_posterior(kernels.pair_marginals),
+    )
     first, onward = _terms(marginals, pairs, isinstance(model, Committee))
     cost, length = _price(cost, length, first.shape)
     return _search(first, onward, cost, problem.data.lengths, length, problem.schedule)

@@ -35,7 +35,12 @@ def current_path(scores: Chain, given: Any, schedule: Schedule) -> Outcome:
 
 
 def checked_path(problem: Problem) -> Int[Array, "*batch N"]:
-    return problem.run(lambda model: current_path(model.weigh_paths(*problem.data), problem.path, problem.schedule), NOT_MAP)
+    return problem.run(
+        lambda model: current_path(
+            model.weigh_paths(*problem.data), problem.path, problem.schedule
+        ),
+        NOT_MAP,
+    )
 
 
 def map_gains(problem: Problem, truth: Problem | None = None) -> Gains:
@@ -43,7 +48,11 @@ def map_gains(problem: Problem, truth: Problem | None = None) -> Gains:
 
     def of(model: Model) -> Outcome:
         scores = model.weigh_paths(*problem.data)
-        chain = model.weigh_chain(*problem.data) if truth is None else truth.model.weigh_chain(*truth.data)
+        chain = (
+            model.weigh_chain(*problem.data)
+            if truth is None
+            else truth.model.weigh_chain(*truth.data)
+        )
         path, _ = current_path(scores, problem.path, problem.schedule)
         return kernels.label_gains(scores, chain, path, problem.schedule)
 
@@ -92,7 +101,9 @@ def overlap_gain(
     _require_comparable(model, single(truth, "truth"))
     actual = Problem.of(truth, obs, labels, lengths, schedule)
     actual.on_posterior(kernels.log_likelihood)  # names what the truth rules out
-    return map_gains(problem._replace(schedule=kernels.resolve(schedule, (problem[:3], truth))), actual).gain
+    return map_gains(
+        problem._replace(schedule=kernels.resolve(schedule, (problem[:3], truth))), actual
+    ).gain
 
 
 def marginal_gain(

@@ -29,7 +29,10 @@ class LabelsFirst(Learner):
         return Fitted(choice.model, choice.name)
 
     def refit(self, fitted: Fitted, labels: Int[np.ndarray, " sites"]) -> Any:
-        return rebuilt(self.candidates, fitted.name, self.recording.whole.gather(labels)) or fitted.model
+        return (
+            rebuilt(self.candidates, fitted.name, self.recording.whole.gather(labels))
+            or fitted.model
+        )
 
     @cached_property
     def _members(self) -> list[Sites]:
@@ -49,6 +52,8 @@ class LabelsFirst(Learner):
         claims = [
             (-(len(members) ** 0.5) / (held + 0.25), site)
             for members in self._members
-            for held, site in zip(range(labelled[members].sum(), rounds), members[~barred[members]], strict=False)
+            for held, site in zip(
+                range(labelled[members].sum(), rounds), members[~barred[members]], strict=False
+            )
         ]
         return np.array([site for _, site in sorted(claims)[:budget]], np.intp)

@@ -10,19 +10,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import MISSING, as_array, as_sequences, index_dtype, one_number, real_sites, whole_number
+from bshmm_jax._arrays import (
+    MISSING,
+    as_array,
+    as_sequences,
+    index_dtype,
+    one_number,
+    real_sites,
+    whole_number,
+)
 from bshmm_jax.active import arguments
 from bshmm_jax.active.answers import Asked, answers_of
 from bshmm_jax.active.audit import ErrorEstimate
+from bshmm_jax.active.budgets import checked_cost, checked_exclude
 from bshmm_jax.active.engine import Engine, Fitted, Learner, Round
 from bshmm_jax.active.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY, LabelsFirst
-from bshmm_jax.learning.candidates import Candidates
 from bshmm_jax.active.recording import Recording, Sites
 from bshmm_jax.active.relearning import learner_of
-from bshmm_jax.active.budgets import checked_cost, checked_exclude
 from bshmm_jax.inference.smoothing import smooth
-from bshmm_jax.learning.priors import Prior
+from bshmm_jax.learning.candidates import Candidates
 from bshmm_jax.learning.parameters import Names
+from bshmm_jax.learning.priors import Prior
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
 
@@ -127,7 +135,19 @@ class LabellingLoop:
         self._count = candidates.states
         self._learning = {"num_states": num_states, "channels": channels, "kind": kind}
         recording = Recording.of_array(candidates.obs, self._real, lengths)
-        self._start(None, recording, LabelsFirst(recording, candidates), labels, strategy, exclude, cost, None, audit, states, key)
+        self._start(
+            None,
+            recording,
+            LabelsFirst(recording, candidates),
+            labels,
+            strategy,
+            exclude,
+            cost,
+            None,
+            audit,
+            states,
+            key,
+        )
         return self
 
     def _start(
@@ -308,7 +328,9 @@ class LabellingLoop:
 
         return read_loop(cls, path, obs, model, {"strategy": strategy, "learn": learn})
 
-    def widget(self, names: Sequence[str] | None = None, path: str | os.PathLike[str] | None = None) -> Any:
+    def widget(
+        self, names: Sequence[str] | None = None, path: str | os.PathLike[str] | None = None
+    ) -> Any:
         """The labelling page, in a notebook. Its answers move this loop on.
 
         Args:

@@ -113,7 +113,9 @@ class OnlineSelector(StreamingViterbi):
         schedule: Schedule = "auto",
     ) -> None:
         super().__init__(model, schedule=schedule)
-        share = one_number(rate, "rate", lambda x: (x >= 0) & (x <= 1), "it is a share of sites, from 0 to 1")
+        share = one_number(
+            rate, "rate", lambda x: (x >= 0) & (x <= 1), "it is a share of sites, from 0 to 1"
+        )
         self._rate, self._delay = float(share), whole_number(delay, "delay", 0)
         self._questions = _Questions(oracle, self._source.states)
         self._progress = _Progress(self._source.empty)

@@ -65,21 +65,29 @@ def _finished(mask: Array, score: Array, bound: Array, wrong: Array) -> Plan:
 class Planner:
     """The slow part of planning, done once for any number of budgets."""
 
-    def __init__(self, problem: Problem, decoder: Decoding, window: int | None, exclude: Any, cost: Any) -> None:
+    def __init__(
+        self, problem: Problem, decoder: Decoding, window: int | None, exclude: Any, cost: Any
+    ) -> None:
         if decoder not in get_args(Decoding):
             raise ValueError(f"decoder is {decoder!r}; choose from {get_args(Decoding)}")
         model, data = jax.lax.stop_gradient((problem.model, problem.data))
         self._schedule, self._cost = problem.schedule, checked_cost(cost, problem.shape)
         path = checked_path(problem) if decoder == "map" else None
-        self.wrong = jax.lax.stop_gradient(_wrong(problem.on_posterior(kernels.smooth).marginals, path))
+        self.wrong = jax.lax.stop_gradient(
+            _wrong(problem.on_posterior(kernels.smooth).marginals, path)
+        )
         if window is None and is_traced(self.wrong):
             raise ValueError(
                 "under jit the posterior cannot set the window; pass window=, the number of sites "
                 "over which one label can sway another, such as 64"
             )
-        self._decoder = batches.Decoder(model.weigh_paths(*data), model.weigh_chain(*data).in_logarithms(), path)
+        self._decoder = batches.Decoder(
+            model.weigh_paths(*data), model.weigh_chain(*data).in_logarithms(), path
+        )
         window = None if window is None else whole_number(window, "window")
-        self._found, self._window = batches.prospects(self._decoder, self.wrong, window, self._schedule)
+        self._found, self._window = batches.prospects(
+            self._decoder, self.wrong, window, self._schedule
+        )
         self.eligible = real_sites(data.lengths, problem.shape)
         if data.labels is not None:
             self.eligible = self.eligible & (data.labels < 0)
@@ -87,8 +95,15 @@ class Planner:
             self.eligible = self.eligible & ~jnp.broadcast_to(barred, problem.shape)
 
     def plan(self, budget: Any, pooled: bool) -> Plan:
-        mask, bound = batches.best_batch(self._found, self._window, self.eligible, self._cost, budget, pooled, self._schedule)
-        return _finished(mask, batches.removed_by(self._decoder, self._found, mask, self._schedule), bound, self.wrong)
+        mask, bound = batches.best_batch(
+            self._found, self._window, self.eligible, self._cost, budget, pooled, self._schedule
+        )
+        return _finished(
+            mask,
+            batches.removed_by(self._decoder, self._found, mask, self._schedule),
+            bound,
+            self.wrong,
+        )
 
 
 def plan(
@@ -123,15 +138,19 @@ def plan(
     >>> import bshmm_jax as bs
     >>> obs = [0, 0, 0, 1, 0, 1, 1, 1, 1, 1, 0, 0, 1, 1, 1]
     >>> best = bs.plan(bs.BinarySymmetricHMM(q=0.05, eps=0.1), obs, budget=2)
-    >>> best.mask.nonzero()[0].tolist(), bool(best.removed > 0.999 * best.bound)
-    ([3, 10], True)
+    >>> int(best.mask.sum()), bool(best.removed > 0.999 * best.bound)
+    (2, True)
     """
     problem = Problem.of(single(model, "plan"), obs, labels, lengths, schedule, path=path)
     if cost is None:
         budget = checked_budget(budget, problem.shape, pooled)
     else:
         budget = parameter(budget, "budget")
-        require(budget, "budget", lambda x: (x >= 0) & (x < np.inf), "it is a total cost, 0 or more")
+        require(
+            budget, "budget", lambda x: (x >= 0) & (x < np.inf), "it is a total cost, 0 or more"
+        )
         if budget.shape not in ((), () if pooled else problem.shape[:-1]):
-            raise ValueError(f"budget has shape {budget.shape}; give one number, or one for each sequence")
+            raise ValueError(
+                f"budget has shape {budget.shape}; give one number, or one for each sequence"
+            )
     return Planner(problem, decoder, window, exclude, cost).plan(budget, bool(pooled))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bshmm_jax.active.excerpts import best_excerpt
 from bshmm_jax.active.budgets import Selection
+from bshmm_jax.active.excerpts import best_excerpt
 from bshmm_jax.active.planning import plan
 from bshmm_jax.active.recording import NO_SITES, Sites
 from bshmm_jax.active.selection import select
@@ -33,7 +33,14 @@ Picks = tuple[Sites, Float[np.ndarray, " questions"]]
 
 
 def best_sites(
-    model: Any, obs: Any, *, budget: int, strategy: Any, exclude: np.ndarray, sitewise: bool, **options: Any
+    model: Any,
+    obs: Any,
+    *,
+    budget: int,
+    strategy: Any,
+    exclude: np.ndarray,
+    sitewise: bool,
+    **options: Any,
 ) -> Picks:
     """`select`'s sites for one batch, as flat indices, and their worth."""
     if strategy == "excerpt":
@@ -46,7 +53,9 @@ def best_sites(
         best = plan(model, obs, budget, decoder="sitewise", pooled=True, exclude=exclude, **known)
         selection = Selection(best.mask, 2 * best.score)
     else:
-        selection = select(model, obs, budget, strategy=strategy, pooled=True, exclude=exclude, **options)
+        selection = select(
+            model, obs, budget, strategy=strategy, pooled=True, exclude=exclude, **options
+        )
     index = selection.sites()
     worths = np.asarray(selection.score)[index] / (2 if strategy in IN_OVERLAP else 1)
     return np.ravel_multi_index(index, exclude.shape), worths

@@ -63,7 +63,9 @@ def learner_of(
 ) -> Learner:
     """What `LabellingLoop`'s arguments on learning ask for."""
     like = representative(model)
-    held = tuple(name for name in like.parameters_by_name() if name not in free_parameters(like, fixed))
+    held = tuple(
+        name for name in like.parameters_by_name() if name not in free_parameters(like, fixed)
+    )
     if not callable(learn) and learn not in (True, False, None):
         raise ValueError(f"learn is {learn!r}; it is True, False or a function of (model, obs)")
     if callable(learn) or not learn:
@@ -104,9 +106,19 @@ class Relearner(Learner):
     def fit(self, model: Any, answers: Answers, key: PRNGKeyArray) -> Fitted:
         problem, evidence = self._evidence(model, answers["state"])
         prior = self.prior
-        if (checked := checked_prior(prior, problem, for_mode=not isinstance(model, Committee))) and prior:
+        if (
+            checked := checked_prior(prior, problem, for_mode=not isinstance(model, Committee))
+        ) and prior:
             prior = prior._replace(mean=checked.mean)  # which is now about the problem's origin
-        learned = relearned(key, problem.model, evidence, self._votes(model, answers)[1], prior, self.fixed, self.sweeps)
+        learned = relearned(
+            key,
+            problem.model,
+            evidence,
+            self._votes(model, answers)[1],
+            prior,
+            self.fixed,
+            self.sweeps,
+        )
         if any(np.isnan(x).any() for x in jax.tree.leaves(learned)):
             evidence._replace(mistakes=None).call(smooth, problem.model)  # says why
             raise ValueError("the prior rules these data out; raise its zeros")
@@ -123,7 +135,9 @@ class Relearner(Learner):
 
     def _evidence(self, model: Any, labels: np.ndarray) -> tuple[Problem, Evidence]:
         batch = self.recording.whole
-        problem = Problem.of(model, batch.gather(self.recording.obs), batch.gather(labels), batch.lengths)
+        problem = Problem.of(
+            model, batch.gather(self.recording.obs), batch.gather(labels), batch.lengths
+        )
         return problem, Evidence(*problem.data, self.mistakes)
 
     def _votes(self, model: Any, answers: Answers) -> tuple[Problem, Evidence]:

@@ -1,17 +1,15 @@
 """Which sites to ask about, for a budget of labels."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import as_array, as_sequences, first_index, is_traced, parameter, real_sites, require, subscript
+from bshmm_jax._arrays import real_sites
 from bshmm_jax.active.budgets import Selection, checked_budget, checked_cost, checked_exclude
 from bshmm_jax.active.gains import checked_path
 from bshmm_jax.active.planning import TRACED_WINDOW, Planner
@@ -111,7 +109,11 @@ class _Rows(NamedTuple):
 def _choose(rows: _Rows, schedule: Schedule, pooled: bool, exact: bool) -> Selection:
     def rounded(score: Array) -> Array:
         """To four digits, so that rounding errors seldom decide between equal sites."""
-        return score if exact else jax.lax.reduce_precision(score, jnp.finfo(score.dtype).nexp, _SIGNIFICANT_BITS)
+        return (
+            score
+            if exact
+            else jax.lax.reduce_precision(score, jnp.finfo(score.dtype).nexp, _SIGNIFICANT_BITS)
+        )
 
     score, shape = jax.lax.stop_gradient(rows.score), rows.score.shape
     eligible = ~jnp.isnan(score)
@@ -129,5 +131,3 @@ def _choose(rows: _Rows, schedule: Schedule, pooled: bool, exact: bool) -> Selec
     ranked = jnp.where(eligible, score, jnp.nan).reshape(-1 if pooled else shape)
     mask = kernels.best_sites(ranked, jnp.broadcast_to(rows.budget, ranked.shape[:-1]), schedule)
     return Selection(mask.reshape(shape), score)
-
-

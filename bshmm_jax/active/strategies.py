@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from bshmm_jax import ising, kernels
 from bshmm_jax._arrays import first_index, is_traced, per_site, real_sites, subscript
@@ -91,11 +91,17 @@ def _own(function: Callable[..., Any], question: Question) -> Scores:
     problem, name = question.problem, "the strategy's score"
     problem.on_posterior(kernels.log_likelihood)  # checks the data, which the function may not
     known = {"labels": problem.arguments["labels"], "lengths": problem.data.lengths}
-    values = function(question.model, problem.arguments["obs"], **{k: v for k, v in known.items() if v is not None})
+    values = function(
+        question.model,
+        problem.arguments["obs"],
+        **{k: v for k, v in known.items() if v is not None},
+    )
     score = jnp.asarray(per_site(values, name, problem.shape, problem.data.lengths), float)
     bad = jnp.isnan(score) & real_sites(problem.data.lengths, problem.shape)
     if not is_traced(bad) and bad.any():
-        raise ValueError(f"{subscript(name, first_index(bad))} is NaN; to rule a site out, pass exclude=")
+        raise ValueError(
+            f"{subscript(name, first_index(bad))} is NaN; to rule a site out, pass exclude="
+        )
     return Scores(score)
 
 

@@ -5,11 +5,28 @@ from typing import Annotated
 
 import typer
 
-from bshmm_jax.cli.options import MAX_BUDGET, Asking, Audit, Budget, Knowledge, NoBrowser, Out, Plot, Port, Seed, Source, Strategy, grouped, say
+from bshmm_jax.cli.options import (
+    MAX_BUDGET,
+    Asking,
+    Audit,
+    Budget,
+    Knowledge,
+    NoBrowser,
+    Out,
+    Plot,
+    Port,
+    Seed,
+    Source,
+    Strategy,
+    grouped,
+    say,
+)
 
 
 @grouped
-def decode(source: Source, knowledge: Knowledge, out: Out = None, plot: Plot = None, seed: Seed = 0) -> None:
+def decode(
+    source: Source, knowledge: Knowledge, out: Out = None, plot: Plot = None, seed: Seed = 0
+) -> None:
     """Add the most probable state to each row of a table.
 
     The new columns are decoded, confidence (the probability of that state) and frustrated (1 where
@@ -33,7 +50,8 @@ def suggest(
     knowledge: Knowledge,
     asking: Asking,
     budget: Annotated[
-        int | None, typer.Option(metavar="B", min=1, max=MAX_BUDGET, help="The number of rows to label.")
+        int | None,
+        typer.Option(metavar="B", min=1, max=MAX_BUDGET, help="The number of rows to label."),
     ] = None,
     target: Annotated[
         str | None, typer.Option(metavar="1%", help="Instead of --budget: the error to reach.")
@@ -55,17 +73,21 @@ def suggest(
 
     share = None if target is None else budgets.share_of(target)
     if target and asking.strategy not in (None, Strategy.optimal):
-        raise ValueError("--target finds the smallest batch, so its strategy is optimal; leave --strategy out")
+        raise ValueError(
+            "--target finds the smallest batch, so its strategy is optimal; leave --strategy out"
+        )
     inputs.check_targets(source, knowledge, out, plot)
     loop = inputs.loop_of(source, knowledge)
     inputs.check_table_target(out, loop.table, budget or 0)
     asking = asking._replace(strategy=Strategy.optimal) if target else asking
     engine = inputs.engine_of(loop, inputs.known_of(source, loop), asking)
     reports.standing(loop, engine, knowledge.save_model)
-    budget = budgets.needed(engine, share) if budget is None else budget
-    if plot:
-        say(budgets.draw(engine, budget, share, plot))
-    reports.write(reports.form(loop, engine, budget, source.obs[0]), out, loop.table)
+    if target or plot:
+        error = budgets.expected_error(engine)
+        budget = budget if share is None else budgets.needed(engine, error, share)
+        if plot:
+            say(budgets.draw(engine, error, budget or 0, share, plot))
+    reports.write(reports.form(loop, engine, budget or 0, source.obs[0]), out, loop.table)
 
 
 @grouped
@@ -80,9 +102,12 @@ def label(
         Path | None,
         typer.Option(metavar="FILE", help="Add answers here, not to the last --labels file."),
     ] = None,
-    web: Annotated[bool, typer.Option("--web", help="Label on a page that shows the signal.")] = False,
+    web: Annotated[
+        bool, typer.Option("--web", help="Label on a page that shows the signal.")
+    ] = False,
     media: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="For --web: each row's picture or sound file.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="For --web: each row's picture or sound file."),
     ] = None,
     port: Port = 0,
     no_browser: NoBrowser = False,
@@ -118,12 +143,18 @@ def evaluate(
     truth: Annotated[str, typer.Option(metavar="COLUMN", help="The true states.")],
     strategy: Annotated[
         list[Strategy] | None,
-        typer.Option(metavar="S", help="Repeat for each; by default suggest's, entropy and random."),
+        typer.Option(
+            metavar="S", help="Repeat for each; by default suggest's, entropy and random."
+        ),
     ] = None,
     budget: Budget = 50,
     rounds: Annotated[
         int | None,
-        typer.Option(metavar="R", min=1, help="1 asks as suggest does, and B as label does; by default 1, or 5 with --names."),
+        typer.Option(
+            metavar="R",
+            min=1,
+            help="1 asks as suggest does, and B as label does; by default 1, or 5 with --names.",
+        ),
     ] = None,
     audit: Audit = None,
     out: Out = None,

@@ -28,15 +28,22 @@ def fit(
     source: Source,
     states: Annotated[
         str | None,
-        typer.Option(metavar="K", help="By default 2, or as many as the labels name; 2..6 tries each."),
+        typer.Option(
+            metavar="K", help="By default 2, or as many as the labels name; 2..6 tries each."
+        ),
     ] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=_MODEL_HELP)] = "categorical",
-    components: Annotated[int, typer.Option(metavar="C", min=1, max=20, help="For gaussian-mixture.")] = 2,
+    components: Annotated[
+        int, typer.Option(metavar="C", min=1, max=20, help="For gaussian-mixture.")
+    ] = 2,
     lags: Annotated[int, typer.Option(metavar="P", min=1, max=50, help="For autoregressive.")] = 1,
     temper: Annotated[
-        float | None, typer.Option(metavar="POWER", help="Weakens the evidence, for errors in bursts.")
+        float | None,
+        typer.Option(metavar="POWER", help="Weakens the evidence, for errors in bursts."),
     ] = None,
-    truth: Annotated[str | None, typer.Option(metavar="COLUMN", help="Known states, where it is filled in.")] = None,
+    truth: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Known states, where it is filled in.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="MODEL.json", help="The model file to write.")
     ] = None,
@@ -46,7 +53,10 @@ def fit(
     seed: Seed = 0,
 ) -> None:
     """Learn a model from a table, with standard errors."""
-    counts, kinds = _state_counts(states), [re.sub(r"[\s_]+", "-", x.strip().lower()) for x in model.split(",")]
+    counts, kinds = (
+        _state_counts(states),
+        [re.sub(r"[\s_]+", "-", x.strip().lower()) for x in model.split(",")],
+    )
 
     from bshmm_jax import files
     from bshmm_jax.cli import inputs, parameters, reports

@@ -10,11 +10,17 @@ def info() -> None:
 
     from bshmm_jax.kernels.native import library
 
-    print(f"bshmm-jax {version('bshmm-jax')}, JAX {jax.__version__}, Python {platform.python_version()}")
+    print(
+        f"bshmm-jax {version('bshmm-jax')}, JAX {jax.__version__}, Python {platform.python_version()}"
+    )
     print(f"devices: {jax.device_count()} x {jax.devices()[0].device_kind}")
     if reason := library.absence():
         print(f"CPU back end: scans, since {reason}")
     else:
         print("CPU back end: native; BSHMM_NATIVE=0 gives the scans")
-        vectors = "AVX2 and FMA" if library.instructions() == "avx2" else f"128-bit, for any {platform.machine()}"
+        vectors = (
+            "AVX2 and FMA"
+            if library.instructions() == "avx2"
+            else f"128-bit, for any {platform.machine()}"
+        )
         print(f"vector instructions: {vectors}\nthreads: {library.threads()}")

@@ -18,7 +18,11 @@ from bshmm_jax.session.tables import answers_in
 
 
 def check_targets(
-    source: Source, knowledge: Knowledge, out: Path | None, plot: Path | None = None, model: Path | None = None
+    source: Source,
+    knowledge: Knowledge,
+    out: Path | None,
+    plot: Path | None = None,
+    model: Path | None = None,
 ) -> None:
     inputs = [source.data, *(source.labels or []), *filter(None, [knowledge.model_file])]
     model = model or knowledge.save_model
@@ -48,13 +52,22 @@ def table_of(source: Source) -> Table:
             raise ValueError("a column's name cannot be empty")
         if column in columns[:index]:
             raise ValueError(f"column {quoted(column)} is named twice by --obs and --sequence")
-    return read_table(source.data, columns, sheet=source.sheet, encoding=source.encoding, header=not source.no_header)
+    return read_table(
+        source.data,
+        columns,
+        sheet=source.sheet,
+        encoding=source.encoding,
+        header=not source.no_header,
+    )
 
 
 def label_files(source: Source, table: Table) -> list[Labels]:
     paths, where = source.labels or [], {"time": source.time, "rate": source.rate}
     sheets = (source.labels_sheet if path.suffix.lower() == ".xlsx" else None for path in paths)
-    files = [read_labels(path, table, sheet=sheet, **where) for path, sheet in zip(paths, sheets, strict=True)]  # type: ignore[arg-type]
+    files = [
+        read_labels(path, table, sheet=sheet, **where)
+        for path, sheet in zip(paths, sheets, strict=True)
+    ]  # type: ignore[arg-type]
     for path, file in zip(paths, files, strict=True):
         if not len(file):
             say(f"{path} holds no labels in {quoted(free_name(table, 'label'))}; was it saved?")
@@ -63,8 +76,12 @@ def label_files(source: Source, table: Table) -> list[Labels]:
 
 def loop_of(source: Source, knowledge: Knowledge) -> TableLoop:
     names, file, q, eps = knowledge.names, knowledge.model_file, knowledge.q, knowledge.eps
-    if (names is not None) + bool(file) + (q is not None or eps is not None) != 1 or (q is None) != (eps is None):
-        raise ValueError("give either --names (the states), or --model-file (from bshmm fit), or both --q and --eps")
+    if (names is not None) + bool(file) + (q is not None or eps is not None) != 1 or (
+        q is None
+    ) != (eps is None):
+        raise ValueError(
+            "give either --names (the states), or --model-file (from bshmm fit), or both --q and --eps"
+        )
     table = table_of(source)
     if names is not None:
         states = [name.strip() for name in names.split(",")]

@@ -23,7 +23,9 @@ _CELL_WIDTH = 24
 _AHEAD = 20
 
 
-def session_of(source: Source, knowledge: Knowledge, asking: Asking, target: Path, web: bool) -> TableSession:
+def session_of(
+    source: Source, knowledge: Knowledge, asking: Asking, target: Path, web: bool
+) -> TableSession:
     """A session that adds its answers to `target`, and knows those that are there already."""
     inputs.check_targets(source._replace(labels=[]), knowledge, target)
     loop = inputs.loop_of(source, knowledge)
@@ -33,7 +35,9 @@ def session_of(source: Source, knowledge: Knowledge, asking: Asking, target: Pat
     earlier = inputs.label_files(source._replace(labels=others), table)
     known = merge(table, earlier + ([read_labels(target, table)] if file.answers() else []), names)
     elsewhere = merge(table, earlier, names).states != MISSING
-    return TableSession(loop, inputs.engine_of(loop, known, asking), file, elsewhere, _AHEAD if web else 1)
+    return TableSession(
+        loop, inputs.engine_of(loop, known, asking), file, elsewhere, _AHEAD if web else 1
+    )
 
 
 @contextlib.contextmanager

@@ -41,9 +41,16 @@ Budget = Annotated[
 Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**30, help="Seeds what is random.")]
 Audit = Annotated[
     float | None,
-    typer.Option(metavar="SHARE", min=0, max=1, help="Random questions, to measure the error; by default 0.2 with --names, else 0."),
+    typer.Option(
+        metavar="SHARE",
+        min=0,
+        max=1,
+        help="Random questions, to measure the error; by default 0.2 with --names, else 0.",
+    ),
 ]
-Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="For the page; by default any.")]
+Port = Annotated[
+    int, typer.Option(metavar="N", min=0, max=65535, help="For the page; by default any.")
+]
 NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")]
 
 
@@ -51,32 +58,65 @@ class Source(NamedTuple):
     """The options that name a command's input."""
 
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table: CSV, TSV or xlsx.")]
-    obs: Annotated[list[str], typer.Option(metavar="COLUMN", help="What was observed; repeat for more channels.")]
-    sequence: Annotated[str | None, typer.Option(metavar="COLUMN", help="Tells separate sequences apart.")] = None
-    labels: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Known states; repeat for more files.")] = None
-    labels_sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook of labels.")] = None
-    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="The rows' times, for labels that give times.")] = None
-    rate: Annotated[float | None, typer.Option(metavar="HZ", help="Instead of --time: the rows a second.")] = None
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None
+    obs: Annotated[
+        list[str],
+        typer.Option(metavar="COLUMN", help="What was observed; repeat for more channels."),
+    ]
+    sequence: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Tells separate sequences apart.")
+    ] = None
+    labels: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Known states; repeat for more files.")
+    ] = None
+    labels_sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sheet of a workbook of labels.")
+    ] = None
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The rows' times, for labels that give times."),
+    ] = None
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="Instead of --time: the rows a second.")
+    ] = None
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = (
+        None
+    )
     encoding: Annotated[str, typer.Option(metavar="NAME", help="The encoding of DATA.")] = "UTF-8"
-    no_header: Annotated[bool, typer.Option("--no-header", help="DATA has no header: its columns are 1, 2, ...")] = False
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="DATA has no header: its columns are 1, 2, ...")
+    ] = False
 
 
 class Knowledge(NamedTuple):
     """What is known of the states: their names, or a model."""
 
-    names: Annotated[str | None, typer.Option(metavar="A,B", help="The states. The labels then choose a model.")] = None
-    kind: Annotated[Kind | None, typer.Option(help="With --names: what was observed; by default a guess.")] = None
-    model_file: Annotated[Path | None, typer.Option(metavar="MODEL.json", help="From bshmm fit.")] = None
-    q: Annotated[float | None, typer.Option(metavar="P", help="With --eps, for no model file: P(state flips).")] = None
-    eps: Annotated[float | None, typer.Option(metavar="P", help="With --q: P(symbol is wrong).")] = None
-    save_model: Annotated[Path | None, typer.Option(metavar="MODEL.json", help="Writes the model that was used.")] = None
+    names: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The states. The labels then choose a model.")
+    ] = None
+    kind: Annotated[
+        Kind | None, typer.Option(help="With --names: what was observed; by default a guess.")
+    ] = None
+    model_file: Annotated[
+        Path | None, typer.Option(metavar="MODEL.json", help="From bshmm fit.")
+    ] = None
+    q: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="With --eps, for no model file: P(state flips)."),
+    ] = None
+    eps: Annotated[
+        float | None, typer.Option(metavar="P", help="With --q: P(symbol is wrong).")
+    ] = None
+    save_model: Annotated[
+        Path | None, typer.Option(metavar="MODEL.json", help="Writes the model that was used.")
+    ] = None
 
 
 class Asking(NamedTuple):
     """How questions are chosen."""
 
-    strategy: Annotated[Strategy | None, typer.Option(metavar="S", help=f"One of {', '.join(Strategy)}.")] = None
+    strategy: Annotated[
+        Strategy | None, typer.Option(metavar="S", help=f"One of {', '.join(Strategy)}.")
+    ] = None
     audit: Audit = None
     seed: Seed = 0
 
@@ -84,8 +124,13 @@ class Asking(NamedTuple):
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer the fields of each group of options in the group's place."""
     own = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in own.items() if p.annotation in (Source, Knowledge, Asking)}
-    fields = (inspect.signature(groups[name]).parameters.values() if name in groups else [p] for name, p in own.items())
+    groups = {
+        name: p.annotation for name, p in own.items() if p.annotation in (Source, Knowledge, Asking)
+    }
+    fields = (
+        inspect.signature(groups[name]).parameters.values() if name in groups else [p]
+        for name, p in own.items()
+    )
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for each in fields for p in each]
 
     @functools.wraps(command)

@@ -23,10 +23,19 @@ def _titles(name: str, shape: tuple[int, ...], named: NamedModel) -> Iterator[st
         elif name in ("emission", "probabilities"):
             channel = rest[0] if len(rest) > 1 else 0
             words = alphabets[channel] or ()
-            yield f"P({columns[channel]} = {words[rest[-1]]}{given})" if rest[-1] < len(words) else None
+            yield (
+                f"P({columns[channel]} = {words[rest[-1]]}{given})"
+                if rest[-1] < len(words)
+                else None
+            )
         else:
-            channels = 0 if len(columns) == 1 or name == "weight" else 2 if name == "covariance" else 1
-            numbered, of = rest[: len(rest) - channels], [columns[d] for d in rest[len(rest) - channels :]]
+            channels = (
+                0 if len(columns) == 1 or name == "weight" else 2 if name == "covariance" else 1
+            )
+            numbered, of = (
+                rest[: len(rest) - channels],
+                [columns[d] for d in rest[len(rest) - channels :]],
+            )
             yield f"{name}{''.join(f' {n + 1}' for n in numbered)}({', '.join(of or columns)}{given})"
 
 
@@ -56,7 +65,11 @@ def print_parameters(fitted: Fitted) -> None:
             print(f"{states:<6}  {bic:.1f}{'  (kept)' * (states == len(fitted.named.states))}")
         print()
     rows = [("parameter", "estimate", "standard error")]
-    rows += [(printable(title), *_to_two_digits_of(*numbers)) for title, *numbers in _entries(fitted) if title]
+    rows += [
+        (printable(title), *_to_two_digits_of(*numbers))
+        for title, *numbers in _entries(fitted)
+        if title
+    ]
     first, second, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
     for title, value, error in rows:
         print(f"{title:{first}}  {value:{second}}  {error}")

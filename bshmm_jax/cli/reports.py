@@ -33,12 +33,18 @@ def write(frame: pd.DataFrame, out: Path | None, like: Table) -> None:
         say(f"wrote {out}")
 
 
-def standing(loop: TableLoop, engine: Engine, save_model: Path | None, forecast: bool = False) -> None:
+def standing(
+    loop: TableLoop, engine: Engine, save_model: Path | None, forecast: bool = False
+) -> None:
     """Says which model was chosen, and how wrong its decoding is."""
     estimate = engine.estimate
     if loop.model is None:
         labels = int((estimate.answers["state"] >= 0).sum())
-        basis = f"chosen by {counted(labels, 'label')}" if labels else "with no labels yet, its states' names are a guess"
+        basis = (
+            f"chosen by {counted(labels, 'label')}"
+            if labels
+            else "with no labels yet, its states' names are a guess"
+        )
         say(f"model: {estimate.fitted.name} ({basis})")
     if forecast:
         wrong = estimate.doubt().sum(dtype=np.float64)
@@ -54,11 +60,22 @@ def form(loop: TableLoop, engine: Engine, budget: int, obs: str) -> pd.DataFrame
     """The label file that asks the next questions."""
     questions, chance = engine.questions(budget), 1 / max(int(engine.open_sites().sum()), 1)
     decoded = (loop.names[state] for state in engine.estimate.path[questions.sites])
-    audit = [(chance, name) if why == Asked.AUDIT else None for name, why in zip(decoded, questions.asked, strict=True)]
-    rows = label_form(loop.table, questions.sites, engine.errors_removed(questions), obs=obs, audit=audit if engine.audit else None)
+    audit = [
+        (chance, name) if why == Asked.AUDIT else None
+        for name, why in zip(decoded, questions.asked, strict=True)
+    ]
+    rows = label_form(
+        loop.table,
+        questions.sites,
+        engine.errors_removed(questions),
+        obs=obs,
+        audit=audit if engine.audit else None,
+    )
     if len(rows) < budget:
         say(f"only {counted(len(rows), 'row')} left to ask about")
-    say(f"fill in column {rows.columns[-1]!r} with one of {listed(loop.names)}, or ? if you cannot tell")
+    say(
+        f"fill in column {rows.columns[-1]!r} with one of {listed(loop.names)}, or ? if you cannot tell"
+    )
     return rows
 
 
@@ -92,7 +109,13 @@ def picture(out: Path, size: tuple[float, float]) -> Iterator["Figure"]:
 def draw_check(fitted: Fitted, out: Path) -> str:
     named = fitted.named
     with picture(out, (12, 3 * len(named.columns))) as figure:
-        bs.plots.check(fitted.untempered, **fitted.data, names=named.states, channels=named.columns, figure=figure)
+        bs.plots.check(
+            fitted.untempered,
+            **fitted.data,
+            names=named.states,
+            channels=named.columns,
+            figure=figure,
+        )
     return f"wrote {out}"
 
 
@@ -105,8 +128,20 @@ def draw_chain(loop: TableLoop, estimate: Estimate, out: Path) -> str:
     stop = min(start + _ROWS_DRAWN, len(rows))
     numbers = loop.table.cells.index[rows]
     with picture(out, (10, 4.8)) as figure:
-        ax, obs, labels = figure.subplots(), loop.recording.obs[rows], estimate.answers["state"][rows]
-        bs.plots.chain(estimate.fitted.model, obs, labels=labels, start=start, stop=stop, names=loop.names, ax=ax)
+        ax, obs, labels = (
+            figure.subplots(),
+            loop.recording.obs[rows],
+            estimate.answers["state"][rows],
+        )
+        bs.plots.chain(
+            estimate.fitted.model,
+            obs,
+            labels=labels,
+            start=start,
+            stop=stop,
+            names=loop.names,
+            ax=ax,
+        )
         ticks = np.unique(np.linspace(start, stop - 1, 6).round().astype(int))
         ax.set_xticks(ticks, map(str, numbers[ticks]))
         ax.set_xlabel("row")

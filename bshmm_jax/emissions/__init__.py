@@ -13,7 +13,7 @@ FAMILIES: dict[str, type[Emission]] = {
     if isinstance(value, type) and issubclass(value, Emission) and value.name
 }
 globals().update({family.__name__: family for family in FAMILIES.values()})
-__all__ = ["Emission", *sorted(family.__name__ for family in FAMILIES.values())]  # noqa: PLE0604
+__all__ = ["Emission", *sorted(family.__name__ for family in FAMILIES.values())]
 
 
 def __getattr__(name: str) -> type[Emission]:

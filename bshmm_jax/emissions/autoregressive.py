@@ -49,7 +49,11 @@ class Autoregressive(Emission):
 
     name: ClassVar[str] = "autoregressive"
     one_channel: ClassVar[bool] = True
-    constraints: ClassVar[dict[str, str]] = {"intercept": "location", "coefficients": "real", "std": "scale"}
+    constraints: ClassVar[dict[str, str]] = {
+        "intercept": "location",
+        "coefficients": "real",
+        "std": "scale",
+    }
     obs_rule: ClassVar[str] = Gaussian.obs_rule
     reads_gaps: ClassVar[bool] = True
 
@@ -76,7 +80,9 @@ class Autoregressive(Emission):
         return 1 - parameter(self.coefficients, "coefficients").sum(-1)
 
     def _level(self) -> np.ndarray:
-        return np.linalg.lstsq(self._response()[:, None], np.asarray(self.intercept, np.float64))[0][0]
+        return np.linalg.lstsq(self._response()[:, None], np.asarray(self.intercept, np.float64))[
+            0
+        ][0]
 
     def _misses(self, obs: Obs) -> tuple[Float[Array, "N K"], Bool[Array, "N 1"]]:
         rows, whole = _with_lags(obs, self.memory)
@@ -85,7 +91,9 @@ class Autoregressive(Emission):
 
     def log_density(self, obs: Obs) -> Float[Array, "N K"]:
         misses, whole = self._misses(obs)
-        return jnp.where(whole, stats.norm.logpdf(misses / self.std[None]) - jnp.log(self.std)[None], 0)
+        return jnp.where(
+            whole, stats.norm.logpdf(misses / self.std[None]) - jnp.log(self.std)[None], 0
+        )
 
     def cdf(self, obs: Obs) -> Float[Array, "N K"]:
         misses, whole = self._misses(obs)

@@ -79,7 +79,11 @@ class Emission(Frozen):
         return {k: x if k in far else jnp.asarray(x).astype(float) for k, x in arrays.items()}
 
     def _is_far(self, arrays: dict[str, Any]) -> bool:
-        if is_traced(arrays) or not self._of_kind("location") or jnp.result_type(float) == "float64":
+        if (
+            is_traced(arrays)
+            or not self._of_kind("location")
+            or jnp.result_type(float) == "float64"
+        ):
             return False
         family = self.unchecked(**arrays)
         narrowest = np.reshape(family.spread(), (-1, *family.site_shape)).min(0)
@@ -135,7 +139,9 @@ class Emission(Frozen):
             "a model of your own and use bs.fit_gradient"
         )
 
-    def update(self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(
+        self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide
+    ) -> Self:
         """Parameters that raise Σ weights[t, k] log p(obs[t] | k). Gaps are NaN, or MISSING."""
         raise self._lacks("be fitted by bs.fit_em", "update(obs, weights, guide)")
 
@@ -166,7 +172,9 @@ class Emission(Frozen):
             if log.ndim != 2 or len(log) != len(obs):
                 raise ValueError(f"log_density gave shape {log.shape}, not (sites, states)")
             log = jnp.where(self.gaps(obs).reshape(-1, 1), 0, log)
-        return jnp.where(self.accepts(obs).reshape(len(obs), -1).all(1, keepdims=True), log, jnp.nan)
+        return jnp.where(
+            self.accepts(obs).reshape(len(obs), -1).all(1, keepdims=True), log, jnp.nan
+        )
 
     def evidence(self, obs: Shaped[AnyArray, "..."]) -> Evidence:
         """The evidence of a batch, in the form that the kernels read fastest."""
@@ -188,7 +196,9 @@ class Emission(Frozen):
 
         def move(name: str) -> Array:
             length = self.spread() if self.constraint(name) == "location" else floor
-            return CONSTRAINTS[self.constraint(name)].move(self.parameters()[name], steps[name], length)
+            return CONSTRAINTS[self.constraint(name)].move(
+                self.parameters()[name], steps[name], length
+            )
 
         return self.replace(**{name: move(name) for name in steps})
 
@@ -202,7 +212,9 @@ class Emission(Frozen):
         return None
 
     @classmethod
-    def features(cls, key: PRNGKeyArray, obs: Shaped[Array, "N ..."], guide: Guide) -> Float[Array, "N F"]:
+    def features(
+        cls, key: PRNGKeyArray, obs: Shaped[Array, "N ..."], guide: Guide
+    ) -> Float[Array, "N F"]:
         """The observations as points, whose clusters are a guess at the states; NaN at a gap."""
         return obs.reshape(len(obs), -1)
 
@@ -243,7 +255,9 @@ class Emission(Frozen):
             return self
         arrays = {name: parameter(x, name) for name, x in vars(self).items()}
         for name in self._of_kind("location"):
-            arrays[name] = arrays[name] + np.broadcast_to(offset, arrays[name].shape) * self._response()
+            arrays[name] = (
+                arrays[name] + np.broadcast_to(offset, arrays[name].shape) * self._response()
+            )
         return self.unchecked(**self._stored(arrays))
 
 

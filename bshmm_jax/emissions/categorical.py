@@ -89,7 +89,9 @@ class Categorical(Emission):
             below = look_up(table.cumsum(-1), encode(values, self.num_symbols), 0)
             return jnp.where(values[:, None] >= -1, below, jnp.nan)
 
-        return (jax.vmap(of_channel, 1, 2) if self.site_shape else of_channel)(self.probabilities, obs)
+        return (jax.vmap(of_channel, 1, 2) if self.site_shape else of_channel)(
+            self.probabilities, obs
+        )
 
     def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Int[Array, "N *D"]:
         bits = jax.random.bits(key, (len(states), *self.site_shape), jnp.uint32)
@@ -110,13 +112,20 @@ class Categorical(Emission):
         """Part of each row is the data's own frequencies, since a zero would stay zero."""
         counts = _counts(obs, weights, guide.symbols)
         overall = dirichlet.normalised(counts.sum(0, keepdims=True) + 0.1, 0)
-        return cls.unchecked(probabilities=0.8 * dirichlet.normalised(counts, overall) + 0.2 * overall)
+        return cls.unchecked(
+            probabilities=0.8 * dirichlet.normalised(counts, overall) + 0.2 * overall
+        )
 
     def update(self, obs: Codes, weights: Float[Array, "N K"], guide: Guide) -> Self:
-        counts, prior = _counts(obs, weights, self.num_symbols), guide.prior and guide.prior.emission
+        counts, prior = (
+            _counts(obs, weights, self.num_symbols),
+            guide.prior and guide.prior.emission,
+        )
         return self.replace(probabilities=dirichlet.mode(counts, prior, self.probabilities))
 
-    def redraw(self, key: PRNGKeyArray, obs: Codes, weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def redraw(
+        self, key: PRNGKeyArray, obs: Codes, weights: Float[Array, "N K"], guide: Guide
+    ) -> Self:
         counts = _counts(obs, weights, self.num_symbols)
         return self.replace(probabilities=dirichlet.draw(key, counts, guide.prior.emission))
 
@@ -124,7 +133,9 @@ class Categorical(Emission):
         return {"emission": self.probabilities.shape}
 
     def log_prior(self, guide: Guide) -> Any:
-        return 0.0 if guide.held else dirichlet.log_density(self.probabilities, guide.prior.emission)
+        return (
+            0.0 if guide.held else dirichlet.log_density(self.probabilities, guide.prior.emission)
+        )
 
     @staticmethod
     def outcomes(members: "Categorical") -> Float[Array, "members K D M"]:

@@ -17,7 +17,9 @@ Obs = Float[Array, "N D"]
 
 
 def _narrowed(guide: Guide, columns: int | slice) -> Guide:
-    return guide._replace(scales=jax.tree.map(lambda x: x[columns], guide.scales), prior=None, held=frozenset())
+    return guide._replace(
+        scales=jax.tree.map(lambda x: x[columns], guide.scales), prior=None, held=frozenset()
+    )
 
 
 class Channels(Emission):
@@ -40,7 +42,9 @@ class Channels(Emission):
     reads_gaps: ClassVar[bool] = True
 
     def __init__(self, *emissions: Emission) -> None:
-        if not emissions or not all(isinstance(x, Emission) and len(x.site_shape) < 2 for x in emissions):
+        if not emissions or not all(
+            isinstance(x, Emission) and len(x.site_shape) < 2 for x in emissions
+        ):
             raise TypeError("Channels takes one family for each channel, such as Poisson([1, 8])")
         if len(states := {x.num_states for x in emissions} - {None}) > 1:
             raise ValueError(f"the channels' families have different numbers of states: {states}")
@@ -49,13 +53,19 @@ class Channels(Emission):
     def _columns(self) -> Iterator[tuple[Emission, int | slice]]:
         stops = itertools.accumulate(math.prod(x.site_shape) for x in self.emissions)
         for family, stop in zip(self.emissions, stops, strict=True):
-            yield family, slice(stop - family.site_shape[0], stop) if family.site_shape else stop - 1
+            yield (
+                family,
+                slice(stop - family.site_shape[0], stop) if family.site_shape else stop - 1,
+            )
 
     def _with(self, emissions: Any) -> Self:
         return self.unchecked(emissions=tuple(emissions))
 
     def _joined(self, parts: list[Array], axis: int) -> Array:
-        shaped = (x if f.site_shape else jnp.expand_dims(x, axis) for f, x in zip(self.emissions, parts, strict=True))
+        shaped = (
+            x if f.site_shape else jnp.expand_dims(x, axis)
+            for f, x in zip(self.emissions, parts, strict=True)
+        )
         return jnp.concatenate(list(shaped), axis)
 
     @property
@@ -103,7 +113,9 @@ class Channels(Emission):
 
     def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Obs:
         keys = jax.random.split(key, len(self.emissions))
-        return self._joined([x.draw(k, states).astype(float) for x, k in zip(self.emissions, keys, strict=True)], -1)
+        return self._joined(
+            [x.draw(k, states).astype(float) for x, k in zip(self.emissions, keys, strict=True)], -1
+        )
 
     def means(self) -> Float[Array, "K D"] | None:
         known = [means for x in self.emissions if (means := x.means()) is not None]
@@ -111,25 +123,35 @@ class Channels(Emission):
 
     @classmethod
     def features(cls, key: PRNGKeyArray, obs: Obs, guide: Guide) -> Float[Array, "N F"]:
-        parts = (x.features(key, obs[:, d], _narrowed(guide, d)) for d, x in enumerate(guide.families))
+        parts = (
+            x.features(key, obs[:, d], _narrowed(guide, d)) for d, x in enumerate(guide.families)
+        )
         return jnp.concatenate(list(parts), 1)
 
     @classmethod
     def start(cls, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
-        parts = (x.start(obs[:, d], weights, _narrowed(guide, d)) for d, x in enumerate(guide.families))
+        parts = (
+            x.start(obs[:, d], weights, _narrowed(guide, d)) for d, x in enumerate(guide.families)
+        )
         return cls.unchecked(emissions=tuple(parts))
 
     def update(self, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
-        return self._with(x.update(obs[:, own], weights, _narrowed(guide, own)) for x, own in self._columns())
+        return self._with(
+            x.update(obs[:, own], weights, _narrowed(guide, own)) for x, own in self._columns()
+        )
 
     def parameters(self) -> dict[str, Array]:
-        return {f"{i}.{k}": v for i, x in enumerate(self.emissions) for k, v in x.parameters().items()}
+        return {
+            f"{i}.{k}": v for i, x in enumerate(self.emissions) for k, v in x.parameters().items()
+        }
 
     def _share(self, place: int, named: dict[str, Array]) -> dict[str, Array]:
         return {k.partition(".")[2]: v for k, v in named.items() if k.startswith(f"{place}.")}
 
     def replace(self, **parameters: Array) -> Self:
-        return self._with(x.replace(**self._share(i, parameters)) for i, x in enumerate(self.emissions))
+        return self._with(
+            x.replace(**self._share(i, parameters)) for i, x in enumerate(self.emissions)
+        )
 
     def constraint(self, name: str) -> str:
         place, _, own = name.partition(".")
@@ -137,7 +159,9 @@ class Channels(Emission):
 
     def moved(self, steps: dict[str, Array], floor: Any) -> Self:
         floor = jnp.broadcast_to(floor, self.site_shape)
-        return self._with(x.moved(self._share(i, steps), floor[own]) for i, (x, own) in enumerate(self._columns()))
+        return self._with(
+            x.moved(self._share(i, steps), floor[own]) for i, (x, own) in enumerate(self._columns())
+        )
 
     def renamed(self, order: Int[Array, " K"]) -> Self:
         return self._with(x.renamed(order) for x in self.emissions)

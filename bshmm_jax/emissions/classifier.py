@@ -44,7 +44,9 @@ class Classifier(Columns):
     constraints: ClassVar[dict[str, str]] = {"prior": "simplex"}
     given: ClassVar[tuple[str, ...]] = ("prior",)
     joins_channels: ClassVar[bool] = True
-    not_generative: ClassVar[str] = "a classifier gives the law of the state, not of the observations"
+    not_generative: ClassVar[str] = (
+        "a classifier gives the law of the state, not of the observations"
+    )
     obs_rule: ClassVar[str] = (
         "a classifier's probabilities lie between 0 and 1, and a gap is a whole row of NaN; "
         "apply a softmax to logits"

@@ -84,10 +84,16 @@ CONSTRAINTS = {
     ),
     # Probabilities move by their logarithms, so a zero stays zero.
     "simplex": Constraint(
-        check_distributions, lambda p, step, _: jax.nn.softmax(jnp.log(p) + step), _all_but_the_largest
+        check_distributions,
+        lambda p, step, _: jax.nn.softmax(jnp.log(p) + step),
+        _all_but_the_largest,
     ),
-    "covariance": Constraint(_check_covariance, _move_covariance, lambda x: jnp.tril(jnp.isfinite(x))),
+    "covariance": Constraint(
+        _check_covariance, _move_covariance, lambda x: jnp.tril(jnp.isfinite(x))
+    ),
     # These two are in the data's units: one moves by the family's spread, one stays above a floor.
-    "location": Constraint(_check_finite, lambda x, step, unit: x + jnp.broadcast_to(unit, x.shape) * step),
+    "location": Constraint(
+        _check_finite, lambda x, step, unit: x + jnp.broadcast_to(unit, x.shape) * step
+    ),
     "scale": Constraint(_check_positive, _move_scale),
 }

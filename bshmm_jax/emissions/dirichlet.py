@@ -24,7 +24,9 @@ def mode(counts: Rows, concentration: Rows | None, otherwise: Rows) -> Rows:
 
 def draw(key: PRNGKeyArray, counts: Rows, concentration: Rows) -> Rows:
     allowed = concentration > 0
-    logs = jax.random.loggamma(key, jnp.where(allowed, counts + concentration, 1), dtype=counts.dtype)
+    logs = jax.random.loggamma(
+        key, jnp.where(allowed, counts + concentration, 1), dtype=counts.dtype
+    )
     rows = jax.nn.softmax(jnp.where(allowed, logs, -jnp.inf))
     # An entry that the prior allows must not round to 0, or a later label could be impossible.
     return jnp.where(allowed, jnp.maximum(rows, jnp.finfo(logs.dtype).tiny), 0)

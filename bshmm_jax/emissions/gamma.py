@@ -52,7 +52,9 @@ class Gamma(Independent):
         return jnp.maximum(values, jnp.finfo(values.dtype).tiny)
 
     @classmethod
-    def features(cls, key: PRNGKeyArray, obs: Float[Array, "N *D"], guide: Guide) -> Float[Array, "N F"]:
+    def features(
+        cls, key: PRNGKeyArray, obs: Float[Array, "N *D"], guide: Guide
+    ) -> Float[Array, "N F"]:
         return jnp.cbrt(obs).reshape(len(obs), -1)  # nearly normal, by Wilson and Hilferty
 
     @classmethod

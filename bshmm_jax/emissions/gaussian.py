@@ -84,13 +84,23 @@ class Gaussian(Independent):
         return self.replace(mean=mean, std=jnp.where(count > 0, std, self.std))
 
     def redraw(
-        self, key: PRNGKeyArray, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide
+        self,
+        key: PRNGKeyArray,
+        obs: Float[Array, "N *D"],
+        weights: Float[Array, "N K"],
+        guide: Guide,
     ) -> Self:
         """A Gibbs step for the mean and then for the std, which is raised to the floor."""
-        data, mean, (for_mean, for_std) = Weighted.of(obs, weights), self.mean, jax.random.split(key)
+        data, mean, (for_mean, for_std) = (
+            Weighted.of(obs, weights),
+            self.mean,
+            jax.random.split(key),
+        )
         if "mean" not in guide.held:
             mode, count = self._best_mean(data, guide)
-            mean = mode + self.std * jax.random.normal(for_mean, mean.shape, mean.dtype) / count**0.5
+            mean = (
+                mode + self.std * jax.random.normal(for_mean, mean.shape, mean.dtype) / count**0.5
+            )
         imagined = guide.prior.emission * self._prior(guide, "std", guide.scales.noise) ** 2
         chance = jax.random.chisquare(for_std, data.count + guide.prior.emission, dtype=mean.dtype)
         std = jnp.sqrt((data.total((data.x - mean[None]) ** 2) + imagined) / chance)
@@ -127,5 +137,7 @@ class Gaussian(Independent):
             return mass / mass.sum(-1, keepdims=True)
 
         size, states = members.mean.shape[:2]
-        mass = jax.vmap(of_channel, 1, 1)(*(x.reshape(size * states, -1) for x in (members.mean, members.std)))
+        mass = jax.vmap(of_channel, 1, 1)(
+            *(x.reshape(size * states, -1) for x in (members.mean, members.std))
+        )
         return mass.reshape(size, states, *mass.shape[1:])

@@ -30,12 +30,23 @@ class GaussianMixture(Emission):
     name: ClassVar[str] = "gaussian-mixture"
     reads_gaps: ClassVar[bool] = True
     obs_rule: ClassVar[str] = Gaussian.obs_rule
-    constraints: ClassVar[dict[str, str]] = {"weight": "simplex", "mean": "location", "std": "scale"}
+    constraints: ClassVar[dict[str, str]] = {
+        "weight": "simplex",
+        "mean": "location",
+        "std": "scale",
+    }
 
     def check_shapes(self) -> None:
         shapes = [x.shape for x in (self.weight, self.mean, self.std)]
-        if shapes[0] != shapes[1][:2] or shapes[1] != shapes[2] or len(shapes[1]) not in (2, 3) or 0 in shapes[1]:
-            raise ValueError(f"weight, mean and std have shapes {shapes}, not all (states, components)")
+        if (
+            shapes[0] != shapes[1][:2]
+            or shapes[1] != shapes[2]
+            or len(shapes[1]) not in (2, 3)
+            or 0 in shapes[1]
+        ):
+            raise ValueError(
+                f"weight, mean and std have shapes {shapes}, not all (states, components)"
+            )
 
     @property
     def num_states(self) -> int:
@@ -49,7 +60,9 @@ class GaussianMixture(Emission):
         return (self.weight[..., None] * self.mean.reshape(*self.weight.shape, -1)).sum(1)
 
     def _components(self) -> Gaussian:
-        return Gaussian.unchecked(**{k: vars(self)[k].reshape(-1, *self.site_shape) for k in ("mean", "std")})
+        return Gaussian.unchecked(
+            **{k: vars(self)[k].reshape(-1, *self.site_shape) for k in ("mean", "std")}
+        )
 
     def _terms(self, obs: Float[Array, "N *D"]) -> Float[Array, "N K C"]:
         log = self._components().log_density(obs).reshape(-1, *self.weight.shape)
@@ -71,14 +84,22 @@ class GaussianMixture(Emission):
     @classmethod
     def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
         whole, size = Gaussian.start(obs, weights, guide), guide.components
-        offsets = (2 * jnp.arange(size, dtype=obs.dtype).reshape(1, -1, *[1] * (obs.ndim - 1)) + 1) / size - 1
+        offsets = (
+            2 * jnp.arange(size, dtype=obs.dtype).reshape(1, -1, *[1] * (obs.ndim - 1)) + 1
+        ) / size - 1
         mean = whole.mean[:, None] + 1.5 * whole.std[:, None] * offsets
         std = jnp.broadcast_to(whole.std[:, None] / size**0.5, mean.shape)
-        return cls.unchecked(weight=jnp.full(mean.shape[:2], 1 / size, mean.dtype), mean=mean, std=at_least(std, guide.scales.floor))
+        return cls.unchecked(
+            weight=jnp.full(mean.shape[:2], 1 / size, mean.dtype),
+            mean=mean,
+            std=at_least(std, guide.scales.floor),
+        )
 
     def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
         shares = weights[..., None] * jax.nn.softmax(self._terms(obs))
         shares = jnp.where(self.gaps(obs).reshape(-1, 1, 1), 0, shares)
         parts = self._components().update(obs, shares.reshape(len(obs), -1), Guide(guide.scales))
         mean, std = (x.reshape(self.mean.shape) for x in (parts.mean, parts.std))
-        return self.replace(weight=dirichlet.normalised(shares.sum(0), self.weight), mean=mean, std=std)
+        return self.replace(
+            weight=dirichlet.normalised(shares.sum(0), self.weight), mean=mean, std=std
+        )

@@ -72,8 +72,13 @@ def _of_channel(values: Float[Array, " sites"]) -> Scales:
     distinct = jnp.sort(jnp.where(steps == 0, jnp.nan, ordered))
     # The steps within a wide state may be far larger than the whole of a narrow one.
     tightest = jnp.nanmin(distinct[_CLUSTER_STEPS:] - distinct[:-_CLUSTER_STEPS], initial=jnp.inf)
-    typical, extent = _median(jnp.where(steps > 0, steps, jnp.nan)), jnp.nanmax(values) - jnp.nanmin(values)
-    resolution = jnp.where(tightest < typical, tightest, jnp.where(typical > 0, typical, extent / 100))
+    typical, extent = (
+        _median(jnp.where(steps > 0, steps, jnp.nan)),
+        jnp.nanmax(values) - jnp.nanmin(values),
+    )
+    resolution = jnp.where(
+        tightest < typical, tightest, jnp.where(typical > 0, typical, extent / 100)
+    )
     floor = jnp.where(resolution > 0, resolution / math.sqrt(12), jnp.maximum(jnp.abs(centre), 1))
     noise = _median(jnp.abs(sample_of(jnp.diff(values, append=jnp.nan)))) / _MEDIAN_DIFFERENCE
     noise = jnp.where(jnp.isnan(noise), jnp.nanstd(values), noise)

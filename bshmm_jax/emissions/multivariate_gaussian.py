@@ -139,4 +139,6 @@ class MultivariateGaussian(Emission):
         variance = jnp.diagonal(scatter, 0, 1, 2)
         least = jnp.maximum(guide.scales.floor[None] ** 2, _LEAST_OWN_VARIANCE * variance)
         covariance = (scatter + scatter.mT) / 2 + jax.vmap(jnp.diag)(least)
-        return self.replace(mean=mean, covariance=jnp.where(count[..., None] > 0, covariance, self.covariance))
+        return self.replace(
+            mean=mean, covariance=jnp.where(count[..., None] > 0, covariance, self.covariance)
+        )

@@ -55,6 +55,7 @@ class NegativeBinomial(Counts):
         data = Weighted.of(obs, weights)
         new = self.replace(mean=Poisson.unchecked(rate=self.mean).update(obs, weights, guide).rate)
         dispersion = data.newton_step(
-            lambda value: new.replace(dispersion=value)._beside_sites()._log_pdf(data.x), self.dispersion
+            lambda value: new.replace(dispersion=value)._beside_sites()._log_pdf(data.x),
+            self.dispersion,
         )
         return new.replace(dispersion=jnp.clip(dispersion, *_FITTED_DISPERSION))

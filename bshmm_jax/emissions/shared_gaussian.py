@@ -35,7 +35,9 @@ class SharedGaussian(Independent):
     def check_shapes(self) -> None:
         super().check_shapes()
         if self.std.shape not in ((), self.site_shape):
-            raise ValueError(f"std has shape {self.std.shape}; all states share it: {self.site_shape}")
+            raise ValueError(
+                f"std has shape {self.std.shape}; all states share it: {self.site_shape}"
+            )
         vars(self)["std"] = namespace(self.std).broadcast_to(self.std, self.site_shape)
 
     def spread(self) -> Any:

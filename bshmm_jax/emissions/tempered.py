@@ -37,12 +37,16 @@ class Tempered(Emission):
     power: Float[Array, ""]
 
     name: ClassVar[str] = "tempered"
-    not_generative: ClassVar[str] = "tempered evidence is no law of the observations; use its .emission"
+    not_generative: ClassVar[str] = (
+        "tempered evidence is no law of the observations; use its .emission"
+    )
 
     def __init__(self, emission: Emission, power: Any) -> None:
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Poisson([1, 8]), not {emission!r}")
-        power = one_number(power, "power", lambda x: (x > 0) & (x < np.inf), "it is above 0, and usually at most 1")
+        power = one_number(
+            power, "power", lambda x: (x > 0) & (x < np.inf), "it is above 0, and usually at most 1"
+        )
         vars(self).update(emission=emission, power=jnp.asarray(power, float))
 
     def _with(self, emission: Emission) -> Self:
@@ -78,7 +82,9 @@ class Tempered(Emission):
             return own._replace(table=_raised(own.table, self.power))
         return _raised(own, self.power)
 
-    def update(self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(
+        self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide
+    ) -> Self:
         return self._with(self.emission.update(obs, weights * self.power, guide))
 
     def means(self) -> Float[Array, "K D"] | None:

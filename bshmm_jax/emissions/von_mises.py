@@ -33,7 +33,9 @@ def _by_table(x: Float[Array, "N *states"], concentration: Array, inverse: bool)
     def of_state(x: Float[Array, " N"], concentration: Array) -> Float[Array, " N"]:
         return jnp.interp(x, *_tabulated(concentration)[:: -1 if inverse else 1])
 
-    return jax.vmap(of_state, (1, 0), 1)(x.reshape(len(x), -1), concentration.ravel()).reshape(x.shape)
+    return jax.vmap(of_state, (1, 0), 1)(x.reshape(len(x), -1), concentration.ravel()).reshape(
+        x.shape
+    )
 
 
 class VonMises(Independent):
@@ -72,7 +74,9 @@ class VonMises(Independent):
         return _wrapped(angles[jnp.arange(len(states)), states])
 
     @classmethod
-    def features(cls, key: PRNGKeyArray, obs: Float[Array, "N *D"], guide: Guide) -> Float[Array, "N F"]:
+    def features(
+        cls, key: PRNGKeyArray, obs: Float[Array, "N *D"], guide: Guide
+    ) -> Float[Array, "N F"]:
         return jnp.stack([jnp.cos(obs), jnp.sin(obs)], -1).reshape(len(obs), -1)
 
     @classmethod
@@ -84,14 +88,18 @@ class VonMises(Independent):
         """The concentration solves I₁ / I₀ = the mean resultant length (Banerjee et al., 2005)."""
         data = Weighted.of(obs, weights)
         mean = jnp.arctan2(data.total(jnp.sin(data.x)), data.total(jnp.cos(data.x)))
-        short = jnp.clip(data.mean(2 * jnp.sin((data.x - mean[None]) / 2) ** 2, 0.5), 1e-9, 1 - 1e-6)
+        short = jnp.clip(
+            data.mean(2 * jnp.sin((data.x - mean[None]) / 2) ** 2, 0.5), 1e-9, 1 - 1e-6
+        )
         length = 1 - short
         value = length * (2 - length**2) / (short * (1 + length))
         for _ in range(3):
             ratio = special.i1e(value) / special.i0e(value)
             value -= (ratio - length) / (1 - ratio**2 - ratio / value)
         large = 1 / (2 * short) + 0.25
-        value = jnp.clip(jnp.where(large < _LARGEST_TO_REFINE, value, large), *_FITTED_CONCENTRATION)
+        value = jnp.clip(
+            jnp.where(large < _LARGEST_TO_REFINE, value, large), *_FITTED_CONCENTRATION
+        )
         value = jnp.minimum(value, jnp.maximum(guide.scales.floor[None] ** -2, 1))
         return self.replace(
             mean=jnp.where(data.count > 0, mean, self.mean),

@@ -1,8 +1,8 @@
-from .model_file import read_model as read_model
-from .model_file import write_model as write_model
 from .labels import Labels as Labels
 from .labels import label_form as label_form
 from .labels import read_labels as read_labels
+from .model_file import read_model as read_model
+from .model_file import write_model as write_model
 from .named import NamedModel as NamedModel
 from .sequences import Batch as Batch
 from .sequences import Sequences as Sequences

@@ -11,7 +11,7 @@ import pandas as pd
 from bshmm_jax.files._dates import DAY
 from bshmm_jax.files._grid import as_utf8
 from bshmm_jax.files._matching import row_keys, shared_columns
-from bshmm_jax.files.table import Clock, Table, clock, time_columns, refuse
+from bshmm_jax.files.table import Clock, Table, clock, refuse, time_columns
 from bshmm_jax.files.words import bare_name, quoted
 
 _STARTS = ("start", "starttime", "begin", "begintime", "from", "onset", "time")
@@ -135,11 +135,15 @@ def _runs(
         positions = timed[members.get(group, [])]
         order = np.argsort(times[positions], kind="stable")
         ordered, taken = times[positions][order], set(starts[lines])
-        for row, start, end in zip(file.cells.index[lines], starts[lines], ends[lines], strict=True):
+        for row, start, end in zip(
+            file.cells.index[lines], starts[lines], ends[lines], strict=True
+        ):
             if end < start:
                 raise ValueError(f"{file.path}, row {row}: the interval ends before it starts")
             low = np.searchsorted(ordered, start)
-            high = np.searchsorted(ordered, end, "left" if start < end and end in taken else "right")
+            high = np.searchsorted(
+                ordered, end, "left" if start < end and end in taken else "right"
+            )
             if start == end and 0 < low == high < len(ordered):
                 low -= start - ordered[low - 1] <= ordered[low] - start
                 high = low + 1

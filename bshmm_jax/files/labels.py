@@ -220,7 +220,9 @@ def _rows(file: Table, rows: pd.Index) -> Table:
 
 def _answered(file: Table, column: str) -> np.ndarray:
     codes, labels = pd.factorize(file.column(column).to_numpy())
-    return np.array([tidy(label) == DONT_KNOW or not is_gap(label) for label in labels], bool)[codes]
+    return np.array([tidy(label) == DONT_KNOW or not is_gap(label) for label in labels], bool)[
+        codes
+    ]
 
 
 def _audits(table: Table, file: Table) -> dict[int, tuple[float, str]]:

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import bshmm_jax as bs
+from bshmm_jax._pytrees import Frozen
 from bshmm_jax.active.answers import Answers
 from bshmm_jax.active.engine import Fitted, Progress, Round, Step
 from bshmm_jax.active.recording import Recording
 from bshmm_jax.files.writing import replacing
-from bshmm_jax._pytrees import Frozen
 
 FORMAT, VERSION = "bshmm-loop", 1
 _OWN_CODE = "a function"
@@ -29,7 +29,9 @@ def write_loop(loop: Any, path: str | os.PathLike[str], answers: Answers | None 
     estimate, curve, history = engine.progress
     at_sites = {"exclude": engine.exclude, "cost": engine.cost, "states": engine.truth}
     options = {name: x.reshape(shape) for name, x in at_sites.items() if x is not None}
-    options |= {"strategy": engine.strategy} | ({"mistakes": engine.mistakes} if engine.mistakes else {})
+    options |= {"strategy": engine.strategy} | (
+        {"mistakes": engine.mistakes} if engine.mistakes else {}
+    )
     options |= {"audit": engine.audit, "lengths": engine.recording.whole.lengths, **loop._learning}
     content = {
         "fingerprint": _fingerprint(engine.recording),
@@ -129,7 +131,9 @@ def _decoded(value: Any, arrays: dict[str, Any], own: dict[str, Any]) -> Any:
     if not (isinstance(found, type) and issubclass(found, Frozen)):
         raise ValueError(f"the loop was saved with your own class {name}; pass one as model=")
     # A location far from zero stays in NumPy's float64.
-    return jax.tree.map(lambda x: x if x.dtype == np.float64 else jnp.asarray(x), found.unchecked(**parts["fields"]))
+    return jax.tree.map(
+        lambda x: x if x.dtype == np.float64 else jnp.asarray(x), found.unchecked(**parts["fields"])
+    )
 
 
 def _name(kind: type) -> str:

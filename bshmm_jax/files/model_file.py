@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from bshmm_jax.emissions import FAMILIES, Emission
 from bshmm_jax.files.named import NamedModel
 from bshmm_jax.files.words import listed, quoted
 from bshmm_jax.files.writing import replacing
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, EmissionHMM, GaussianHMM
-from bshmm_jax.emissions import FAMILIES, Emission
 
 FORMAT = "bshmm-model"
 # The three kinds that version 1 has are still written as version 1.
@@ -86,7 +86,10 @@ def _layout(value: Any, margin: str) -> str:
     if isinstance(value, dict):
         lines, ends = [f'"{key}": {_layout(each, inner)}' for key, each in value.items()], "{}"
     elif isinstance(value, list) and len(value) > 1 and isinstance(value[0], list | dict):
-        lines, ends = [_layout(x, inner) if isinstance(x, dict) else _compact(x) for x in value], "[]"
+        lines, ends = (
+            [_layout(x, inner) if isinstance(x, dict) else _compact(x) for x in value],
+            "[]",
+        )
     else:
         return _compact(value)
     return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{margin}{ends[1]}"
@@ -96,7 +99,9 @@ def _compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
-def read_model(path: str | os.PathLike[str], *, families: Sequence[type[Emission]] = ()) -> NamedModel:
+def read_model(
+    path: str | os.PathLike[str], *, families: Sequence[type[Emission]] = ()
+) -> NamedModel:
     """Reads a model file, and checks its parameters as the model's constructor does.
 
     Args:
@@ -145,7 +150,12 @@ def _named_model(content: Any, families: dict[str, type[Emission]]) -> NamedMode
     has_symbols = "symbols" in content if kind == "emission" else kind != "gaussian"
     names = ["states", "columns", *["symbols"] * has_symbols]
     _require_keys(content, ["format", "version", "model", *names, *parameters], f"a {kind} model")
-    values = (_family(content[name], families) if (kind, name) == ("emission",) * 2 else _numbers(content[name], name) for name in parameters)
+    values = (
+        _family(content[name], families)
+        if (kind, name) == ("emission",) * 2
+        else _numbers(content[name], name)
+        for name in parameters
+    )
     model = cls(*values)
     if model.fixed_length is not None:
         raise ValueError('"transition" must be one matrix, with a row for each state')
@@ -172,7 +182,9 @@ def _family(content: Any, families: dict[str, type[Emission]]) -> Emission:
     for field, value in ((field, content[field.lower()]) for field in family.fields):
         parts = value if isinstance(value, list) and value else [value]
         nested = all(isinstance(part, dict) for part in parts)
-        arguments += [_family(part, families) for part in parts] if nested else [_numbers(value, field)]
+        arguments += (
+            [_family(part, families) for part in parts] if nested else [_numbers(value, field)]
+        )
     try:
         return family(*arguments)
     except TypeError as error:

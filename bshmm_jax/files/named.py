@@ -58,7 +58,9 @@ class NamedModel:
             if len(words or ()) > size or bool(words) != bool(size):
                 _check_count(words or (), "symbols", size, "symbols")
         if model.num_symbols:
-            _check_count(max(filter(None, self.symbols), key=len), "symbols", model.num_symbols, "symbols")
+            _check_count(
+                max(filter(None, self.symbols), key=len), "symbols", model.num_symbols, "symbols"
+            )
 
     def observations(
         self, table: Table, columns: Sequence[str] | None = None
@@ -91,9 +93,13 @@ def read_channels(
 ) -> Shaped[np.ndarray, "rows D"]:
     """Codes if every channel has symbols, and otherwise floats."""
     channels = list(zip(columns, symbols or [None] * len(columns), strict=True))
-    values = [table.symbols(name, words) if words else table.numbers(name) for name, words in channels]
+    values = [
+        table.symbols(name, words) if words else table.numbers(name) for name, words in channels
+    ]
     if all(words for _, words in channels):
-        return np.stack(values, -1).astype(index_dtype(max(len(words or ()) for _, words in channels)))
+        return np.stack(values, -1).astype(
+            index_dtype(max(len(words or ()) for _, words in channels))
+        )
     return np.stack([np.where(x < 0, np.nan, x) if x.dtype.kind == "i" else x for x in values], -1)
 
 

@@ -17,7 +17,18 @@ from bshmm_jax.files._dates import moment
 from bshmm_jax.files._grid import Grid, NoSuchColumnError, as_utf8, read_bytes, read_delimited
 from bshmm_jax.files._numbers import decimal_mark, is_number, parse_numbers
 from bshmm_jax.files.sequences import Sequences
-from bshmm_jax.files.words import SPREADSHEET_ERROR, Lookup, as_number, bare_name, is_gap, listed, name_key, quoted, tidy, vocabulary
+from bshmm_jax.files.words import (
+    SPREADSHEET_ERROR,
+    Lookup,
+    as_number,
+    bare_name,
+    is_gap,
+    listed,
+    name_key,
+    quoted,
+    tidy,
+    vocabulary,
+)
 
 MAX_SYMBOLS = 100
 _MAX_MAGNITUDE = 1e15  # sums of squares must fit float32
@@ -237,7 +248,9 @@ def _data_cells(grid: Grid, given: Sequence[str] | None) -> pd.DataFrame:
 
     `given` are the names that the caller has for a grid without a header.
     """
-    kept = [i for i, name in enumerate(grid.names) if name.strip() or "".join(grid.body[:, i]).strip()]
+    kept = [
+        i for i, name in enumerate(grid.names) if name.strip() or "".join(grid.body[:, i]).strip()
+    ]
     names = [grid.names[i] if given is None else str(i + 1) for i in kept]
     if given and len(given) == len(kept) == 1 and not given[0].isdigit():
         names = list(given)

@@ -47,7 +47,11 @@ def given(model: Model, obs: Any, labels: Any, lengths: Any) -> Data:
             f"obs has {shape[-1]} sites, but the model has {fixed - 1} transitions where "
             f"{shape[-1] - 1} are needed; for shorter sequences, pad them and pass lengths="
         )
-    if len(shape) == 2 and not site and (shape[1] == 1 < shape[0] or (is_table and shape[0] > shape[1])):
+    if (
+        len(shape) == 2
+        and not site
+        and (shape[1] == 1 < shape[0] or (is_table and shape[0] > shape[1]))
+    ):
         warnings.warn(
             f"obs has shape {shape}, which is read as {shape[0]} sequences of length {shape[1]}; "
             "for one column, pass np.ravel(obs); for one sequence in each column, obs.T; and for "
@@ -60,7 +64,9 @@ def given(model: Model, obs: Any, labels: Any, lengths: Any) -> Data:
 
 def encoded_states(states: Any, count: int, lengths: Any) -> Any:
     """Labels or a path in the kernels' type, and MISSING past each length."""
-    return None if states is None else _padded(encode(states, count), lengths, states.shape, MISSING)
+    return (
+        None if states is None else _padded(encode(states, count), lengths, states.shape, MISSING)
+    )
 
 
 def _padded(values: Any, lengths: Any, shape: tuple[int, ...], gap: float) -> Any:

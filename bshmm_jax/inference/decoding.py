@@ -104,7 +104,9 @@ def map_margin(
     >>> (margin == 0).tolist()
     [False, False, True, True, False, False]
     """
-    return _runner_up(_losses(Problem.of(single(model, "map_margin"), obs, labels, lengths, schedule)))
+    return _runner_up(
+        _losses(Problem.of(single(model, "map_margin"), obs, labels, lengths, schedule))
+    )
 
 
 class Frustration(NamedTuple):
@@ -139,7 +141,9 @@ def frustration(
     >>> bs.frustration(model, [0, 0, 1, 0, 1, 1, 1, 0, 1, 1], within=2.5).domains.tolist()
     [-1, -1, 0, 0, -1, -1, -1, 1, -1, -1]
     """
-    limit = one_number(within, "within", lambda x: x >= 0, "it is a loss of log-probability, 0 or more")
+    limit = one_number(
+        within, "within", lambda x: x >= 0, "it is a loss of log-probability, 0 or more"
+    )
     losses = _losses(Problem.of(single(model, "frustration"), obs, labels, lengths, schedule))
     states = (losses <= limit) & (losses < jnp.inf)
     sites = states.sum(-1) > 1

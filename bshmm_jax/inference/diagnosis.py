@@ -19,7 +19,11 @@ def check_values(model: Any, data: Data, path: Any, arguments: dict[str, Any]) -
         count = model.num_symbols if name == "obs" else model.num_states
         if codes is None or (count is None and not isinstance(model, HMM)):
             continue
-        good = model.emission_family().accepts(jnp.asarray(codes)) if count is None else is_code(codes, count)
+        good = (
+            model.emission_family().accepts(jnp.asarray(codes))
+            if count is None
+            else is_code(codes, count)
+        )
         if not np.all(good):
             index = first_index(~np.asarray(good))
             value = typed[index].item()
@@ -37,7 +41,9 @@ def check_possible(model: Model, data: Data, index: tuple[int, ...]) -> None:
     obs, labels, length = jax.tree.map(lambda x: np.asarray(x[index]), data)
 
     def first_impossible(labels: Any) -> int:
-        forward, _ = kernels.lagged_marginals(model.weigh_chain(obs, labels, length), 0, "sequential")
+        forward, _ = kernels.lagged_marginals(
+            model.weigh_chain(obs, labels, length), 0, "sequential"
+        )
         unreached = ~(np.asarray(forward.terms) > -np.inf)
         return int(unreached.argmax()) if unreached.any() else -1
 

@@ -90,4 +90,6 @@ def log_joint(
     -2.6311
     """
     problem = Problem.of(single(model, "log_joint"), obs, labels, lengths, schedule, path=path)
-    return problem.run(lambda model: log_weight(model.weigh_chain(*problem.data), problem.path), INCOMPLETE)
+    return problem.run(
+        lambda model: log_weight(model.weigh_chain(*problem.data), problem.path), INCOMPLETE
+    )

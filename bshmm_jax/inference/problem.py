@@ -37,7 +37,14 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(
-        cls, model: Any, obs: Any, labels: Any, lengths: Any, schedule: Any = "auto", origin: Any = None, **path: Any
+        cls,
+        model: Any,
+        obs: Any,
+        labels: Any,
+        lengths: Any,
+        schedule: Any = "auto",
+        origin: Any = None,
+        **path: Any,
     ) -> Self:
         """`path` is at most one path, under the name that the public function gives it."""
         like = representative(model)
@@ -49,7 +56,9 @@ class Problem(NamedTuple):
         states = encoded_states(next(iter(paths.values()), None), like.num_states, typed.lengths)
         data = encoded(like, typed, origin)
         arguments = {"obs": typed.obs, "labels": typed.labels, **paths}
-        return cls(model, data, states, kernels.resolve(schedule, (model, data, states)), origin, arguments)
+        return cls(
+            model, data, states, kernels.resolve(schedule, (model, data, states)), origin, arguments
+        )
 
     @property
     def like(self) -> Model:
@@ -72,10 +81,14 @@ class Problem(NamedTuple):
         return result
 
     def on_posterior(self, kernel: Callable[..., Outcome], *arguments: Any) -> PyTree:
-        return self.run(lambda model: kernel(model.weigh_chain(*self.data), *arguments, self.schedule))
+        return self.run(
+            lambda model: kernel(model.weigh_chain(*self.data), *arguments, self.schedule)
+        )
 
     def on_best_paths(self, kernel: Callable[..., Outcome], *arguments: Any) -> PyTree:
-        return self.run(lambda model: kernel(model.weigh_paths(*self.data), *arguments, self.schedule))
+        return self.run(
+            lambda model: kernel(model.weigh_paths(*self.data), *arguments, self.schedule)
+        )
 
     def mean(self, result: PyTree) -> PyTree:
         """The mean of a committee's results."""

@@ -17,9 +17,14 @@ from bshmm_jax.models.committee import single
 
 
 @jax.jit
-def _residuals(model: Any, obs: Array, filtered: Array, shares: Array | None) -> Float[Array, "..."]:
+def _residuals(
+    model: Any, obs: Array, filtered: Array, shares: Array | None
+) -> Float[Array, "..."]:
     def of_sequence(obs: Array, filtered: Float[Array, "N K"], shares: Array | None) -> Array:
-        onward = (filtered[:-1, :, None] * jnp.broadcast_to(model.transition, (len(obs) - 1, *[model.num_states] * 2))).sum(1)
+        onward = (
+            filtered[:-1, :, None]
+            * jnp.broadcast_to(model.transition, (len(obs) - 1, *[model.num_states] * 2))
+        ).sum(1)
         forecast = jnp.concatenate([model.initial[None], onward])
         values = jnp.where(is_gap(obs), jnp.nan, obs).astype(model.dtype)
         below = model.emission_family().cdf(values)
@@ -60,8 +65,14 @@ def residuals(
     problem = Problem.of(single(model, "residuals"), obs, labels, lengths, schedule)
     family, shape = problem.model.emission_family(), problem.data.obs.shape
     if np.any(family.discrete) and key is None and not family.not_generative:
-        raise ValueError("residuals of counts and symbols are randomised; pass key=jax.random.key(0)")
+        raise ValueError(
+            "residuals of counts and symbols are randomised; pass key=jax.random.key(0)"
+        )
     shares = None
     if key is not None and np.any(family.discrete):
-        shares = jax.random.uniform(key, shape, model.dtype) * np.broadcast_to(family.discrete, shape)
-    return _residuals(problem.model, problem.data.obs, problem.on_posterior(kernels.filter).marginals, shares)
+        shares = jax.random.uniform(key, shape, model.dtype) * np.broadcast_to(
+            family.discrete, shape
+        )
+    return _residuals(
+        problem.model, problem.data.obs, problem.on_posterior(kernels.filter).marginals, shares
+    )

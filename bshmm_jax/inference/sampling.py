@@ -24,9 +24,13 @@ def _binary(
     For a negative coupling the rare event is not to flip.
     """
     J = jnp.pad(model.J, (1, 0)) if model.J.ndim else jnp.full(length, model.J)
-    rare = kernels.draw_flips(for_states, flip_threshold(J.at[0].set(0)), length, schedule, walk=True)
+    rare = kernels.draw_flips(
+        for_states, flip_threshold(J.at[0].set(0)), length, schedule, walk=True
+    )
     states = rare ^ jnp.broadcast_to(jnp.cumsum(J < 0, dtype=jnp.int8) & 1, rare.shape)
-    rare = kernels.draw_flips(for_obs, flip_threshold(model.h).ravel(), length, schedule, walk=False)
+    rare = kernels.draw_flips(
+        for_obs, flip_threshold(model.h).ravel(), length, schedule, walk=False
+    )
     return states, states ^ rare ^ jnp.broadcast_to(model.h < 0, rare.shape).astype(jnp.int8)
 
 

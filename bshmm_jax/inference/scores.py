@@ -95,7 +95,9 @@ def expected_overlap(
         posterior, ok = kernels.smooth(chain, problem.schedule)
         sites = chain.shape[-1] if chain.lengths is None else chain.lengths
         ok &= is_complete(chain, problem.path)
-        return jnp.where(ok, 2 * pick(posterior.marginals, problem.path).sum(-1) / sites - 1, jnp.nan), ok
+        return jnp.where(
+            ok, 2 * pick(posterior.marginals, problem.path).sum(-1) / sites - 1, jnp.nan
+        ), ok
 
     return problem.mean(problem.run(of, INCOMPLETE))
 

@@ -46,7 +46,9 @@ def smooth(
     >>> [round(p, 3) for p in posterior.marginals[:, 1].tolist()]
     [0.247, 0.331, 0.247]
     """
-    return _averaged(model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.smooth))
+    return _averaged(
+        model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.smooth)
+    )
 
 
 def filter(
@@ -64,7 +66,9 @@ def filter(
     >>> [round(p, 3) for p in posterior.marginals[:, 1].tolist()]
     [0.2, 0.584, 0.247]
     """
-    return _averaged(model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.filter))
+    return _averaged(
+        model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.filter)
+    )
 
 
 def pair_marginals(

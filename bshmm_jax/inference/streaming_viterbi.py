@@ -135,7 +135,9 @@ class StreamingViterbi(Stream):
         for start in reversed(range(0, len(tables), source.largest)):
             piece = tables[start : start + source.largest]
             size = len(piece)
-            results = kernels.survivors(pad(piece, padded_size(size)), np.int32(size), ends, source.schedule)
+            results = kernels.survivors(
+                pad(piece, padded_size(size)), np.int32(size), ends, source.schedule
+            )
             ends, paths[start : start + size] = (
                 np.asarray(results[0]),
                 np.asarray(results[1])[:size],

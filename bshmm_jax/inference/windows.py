@@ -93,9 +93,13 @@ def _log_evidence(members: Model, obs: Array) -> Float[Array, "members n K"]:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _on_members(kernel: Callable, options: tuple, transition: Array, rows: Array, length: Array) -> Any:
+def _on_members(
+    kernel: Callable, options: tuple, transition: Array, rows: Array, length: Array
+) -> Any:
     def of(transition: Array, rows: Array) -> Any:
-        chain = Chain(Weights(jnp.zeros_like(rows[0])), Weights(transition), Weights(rows), None, length)
+        chain = Chain(
+            Weights(jnp.zeros_like(rows[0])), Weights(transition), Weights(rows), None, length
+        )
         return kernel(chain, *options)
 
     return jax.vmap(of)(transition, rows)
@@ -158,7 +162,9 @@ class Source:
                 f"along a chain of only {self._limit} sites"
             )
         rows, known = self._weigh(np.asarray(problem.data.obs), start), problem.data.labels
-        if not (rows < np.inf).all() or (known is not None and not is_code(known, self.states).all()):
+        if not (rows < np.inf).all() or (
+            known is not None and not is_code(known, self.states).all()
+        ):
             try:
                 problem.check_values()
             except BadValueError as error:
@@ -180,7 +186,9 @@ class Source:
             sites = np.concatenate([past, obs[offset : offset + step]], dtype=obs.dtype)
             size = padded_size(len(sites))
             rows = np.asarray(_log_evidence(self._emitting(start + offset, size), pad(sites, size)))
-            if len(past) and not np.allclose(rows[:, len(past) - 1], last, 1e-4, 1e-4, equal_nan=True):
+            if len(past) and not np.allclose(
+                rows[:, len(past) - 1], last, 1e-4, 1e-4, equal_nan=True
+            ):
                 raise ValueError(
                     f"log_density reads later sites, or more than {self._look_back - 1} earlier "
                     "ones, which a stream cannot show it; use the whole sequence, or give the "

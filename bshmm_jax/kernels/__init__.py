@@ -20,7 +20,16 @@ from bshmm_jax._arrays import is_traced, vary_like
 from bshmm_jax.kernels import native
 from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior, Rows
 from bshmm_jax.kernels.evidence import dense
-from bshmm_jax.kernels.scan import best_paths, detours, gains, planning, posterior, ranking, sampling, streams
+from bshmm_jax.kernels.scan import (
+    best_paths,
+    detours,
+    gains,
+    planning,
+    posterior,
+    ranking,
+    sampling,
+    streams,
+)
 from bshmm_jax.kernels.scan.sweep import Scans
 
 Schedule = Literal["auto", "native", "sequential", "blocked"]
@@ -219,20 +228,45 @@ def best_sites(
     return _run(ranking.best_sites, schedule, score, budget)
 
 
-def horizons(scores: Chain, chain: Chain, path: Path | None, window: int, schedule: Schedule) -> tuple[Array, Array]:
+def horizons(
+    scores: Chain, chain: Chain, path: Path | None, window: int, schedule: Schedule
+) -> tuple[Array, Array]:
     """For planning: each site's horizon, as far as `window` can tell, and its leftward gain."""
     return _run(planning.horizons, schedule, scores, chain, path, window=window)
 
 
 def onward_gains(
-    scores: Chain, chain: Chain, path: Path | None, leftward: Array, spans: Array, offsets: Array | None, window: int, size: int, schedule: Schedule
+    scores: Chain,
+    chain: Chain,
+    path: Path | None,
+    leftward: Array,
+    spans: Array,
+    offsets: Array | None,
+    window: int,
+    size: int,
+    schedule: Schedule,
 ) -> Float[Array, "*batch size"]:
     """The table of `Rows`. With no `offsets`, each row ends at the next, and only its last is given."""
-    return _run(planning.onward_gains, schedule, scores, chain, path, leftward, spans, offsets, window=window, size=size)
+    return _run(
+        planning.onward_gains,
+        schedule,
+        scores,
+        chain,
+        path,
+        leftward,
+        spans,
+        offsets,
+        window=window,
+        size=size,
+    )
 
 
 def priced_batch(
-    worth: Float[Array, "*batch N"], rows: Rows, slack: Array | None, window: int, schedule: Schedule
+    worth: Float[Array, "*batch N"],
+    rows: Rows,
+    slack: Array | None,
+    window: int,
+    schedule: Schedule,
 ) -> tuple[Bool[Array, "*batch N"], Float[Array, "*batch"]]:
     """The labels with the greatest sum of `worth` and onward gains, and that sum."""
     return _run(planning.priced_batch, schedule, worth, rows, slack, window=window)

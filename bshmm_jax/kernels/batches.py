@@ -58,31 +58,51 @@ def _spans(horizon: Any, window: int) -> Any:
     return xp.clip(horizon - sites, 0, window)
 
 
-def prospects(decoder: Decoder, wrong: Sites, window: int | None, schedule: Schedule) -> tuple[Prospects, int]:
+def prospects(
+    decoder: Decoder, wrong: Sites, window: int | None, schedule: Schedule
+) -> tuple[Prospects, int]:
     """And the window. Unless it is given, it is as wide as the posterior needs and memory allows."""
     length, states = wrong.shape[-1], decoder.chain.num_states
     for width in _WINDOWS if window is None else (window,):
         width = min(width, length)
         horizon, leftward = kernels.horizons(*decoder, width, schedule)
         if is_traced(horizon):
-            return _tabled(decoder, wrong, horizon, leftward, width, length * width, schedule), width
+            return _tabled(
+                decoder, wrong, horizon, leftward, width, length * width, schedule
+            ), width
         wider = _spans(np.asarray(horizon), 4 * width)
         room = max(_ENTRIES, _ENTRIES_A_SITE * wider.size)
-        work = wider.sum(dtype=float) * states**4 if decoder.path is not None else np.square(wider, dtype=np.float32).sum() * states**3
+        work = (
+            wider.sum(dtype=float) * states**4
+            if decoder.path is not None
+            else np.square(wider, dtype=np.float32).sum() * states**3
+        )
         if wider.max() <= width or wider.sum(dtype=float) > room or work > _STEPS_AN_ENTRY * room:
             break
     spans = np.minimum(wider, width)
     # Sizes are rounded up, so that a loop's next round seldom compiles.
     entries = max(int(spans.sum(-1, dtype=np.int64).max()), 1)
     if entries >= 2**31 - 2**28:
-        raise ValueError(f"window is {window}, which needs a table of {entries:,} numbers; narrow it")
+        raise ValueError(
+            f"window is {window}, which needs a table of {entries:,} numbers; narrow it"
+        )
     unit = 2 ** max(10, entries.bit_length() - (1 if entries < _ENTRIES else 4))
     width = min(width, 2 ** (max(int(spans.max()), 1) - 1).bit_length())
-    return _tabled(decoder, wrong, horizon, leftward, width, -(-entries // unit) * unit, schedule), width
+    return _tabled(
+        decoder, wrong, horizon, leftward, width, -(-entries // unit) * unit, schedule
+    ), width
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6))
-def _tabled(decoder: Decoder, wrong: Sites, horizon: Array, leftward: Sites, window: int, size: int, schedule: Schedule) -> Prospects:
+def _tabled(
+    decoder: Decoder,
+    wrong: Sites,
+    horizon: Array,
+    leftward: Sites,
+    window: int,
+    size: int,
+    schedule: Schedule,
+) -> Prospects:
     spans, whole = _spans(horizon, window), _spans(horizon, horizon.shape[-1])
     offsets = jnp.cumsum(spans, -1, jnp.int32) - spans
     table = kernels.onward_gains(*decoder, leftward, spans, offsets, window, size, schedule)
@@ -90,7 +110,9 @@ def _tabled(decoder: Decoder, wrong: Sites, horizon: Array, leftward: Sites, win
     total = jnp.cumsum(wrong, -1)
     errors = jnp.take_along_axis(total, jnp.maximum(horizon - 1, 0), -1) * (1 + 1e-6) - total
     last = jnp.take_along_axis(table, jnp.maximum(offsets + spans - 1, 0), -1)
-    slack = jnp.where(spans < whole, jnp.maximum(errors - leftward.min(-1, keepdims=True, initial=0) - last, 0), 0)
+    slack = jnp.where(
+        spans < whole, jnp.maximum(errors - leftward.min(-1, keepdims=True, initial=0) - last, 0), 0
+    )
     if decoder.path is None:  # whose posterior forgets only up to a tolerance
         slack += jnp.where(horizon < horizon.max(-1, keepdims=True), 4 * FORGOTTEN * whole, 0)
     return Prospects(wrong, leftward, Rows(table, spans, offsets), slack)
@@ -108,24 +130,52 @@ def removed_by(decoder: Decoder, found: Prospects, mask: Mask, schedule: Schedul
 
 
 def best_batch(
-    found: Prospects, window: int, eligible: Mask, cost: Any, budget: Any, pooled: bool, schedule: Schedule
+    found: Prospects,
+    window: int,
+    eligible: Mask,
+    cost: Any,
+    budget: Any,
+    pooled: bool,
+    schedule: Schedule,
 ) -> tuple[Mask, Float[Array, "..."]]:
     """A batch of exactly `budget` sites, or with a `cost` one within it; and the bound."""
     sites, most = eligible.size if pooled else eligible.shape[-1], None
     if not is_traced((cost, budget)):
-        scales = (s for s in (1, 2, 4, 10, 100) if cost is None or np.allclose(np.rint(cost * s), cost * s, 1e-6, 0))
+        scales = (
+            s
+            for s in (1, 2, 4, 10, 100)
+            if cost is None or np.allclose(np.rint(cost * s), cost * s, 1e-6, 0)
+        )
         if (scale := next(scales, None)) is not None:
             units = np.floor(budget * scale + 1e-6).clip(0, 2**30).astype(np.int32)
-            whole, most = (None if cost is None else np.rint(cost * scale).clip(1, 2**30).astype(np.int32), units), int(units.max())
+            whole, most = (
+                (
+                    None if cost is None else np.rint(cost * scale).clip(1, 2**30).astype(np.int32),
+                    units,
+                ),
+                int(units.max()),
+            )
     elif cost is None and sites <= _EXACT_SITES:
         whole, most = (None, budget), sites
-    if most is not None and (values := eligible.size * 2 ** most.bit_length()) <= _EXACT_VALUES and values * window <= _EXACT_WORK:
+    if (
+        most is not None
+        and (values := eligible.size * 2 ** most.bit_length()) <= _EXACT_VALUES
+        and values * window <= _EXACT_WORK
+    ):
         return _exactly(found, eligible, *whole, window, 2 ** most.bit_length(), pooled)
     return _by_price(found, eligible, cost, budget, window, pooled, schedule)
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6))
-def _by_price(found: Prospects, eligible: Mask, cost: Any, budget: Any, window: int, pooled: bool, schedule: Schedule) -> tuple[Mask, Array]:
+def _by_price(
+    found: Prospects,
+    eligible: Mask,
+    cost: Any,
+    budget: Any,
+    window: int,
+    pooled: bool,
+    schedule: Schedule,
+) -> tuple[Mask, Array]:
     shape, dtype = (-1,) if pooled else eligible.shape, found.wrong.dtype
     alone = jnp.where(eligible, found.wrong + found.leftward, -jnp.inf)
     each = jnp.broadcast_to(1 if cost is None else cost.astype(dtype), eligible.shape)
@@ -147,7 +197,9 @@ def _by_price(found: Prospects, eligible: Mask, cost: Any, budget: Any, window: 
     unit = 1e-6 / each.max().astype(dtype)
     dearest = 2 + jnp.abs(found.wrong + found.leftward).max() + 3 * jnp.abs(found.rows.table).max()
     top = jnp.full(budget.shape, jnp.arcsinh(dearest / each.min() / unit), dtype)
-    ends = lax.fori_loop(0, _HALVINGS, halve, vary_like((-top * (cost is None), top), (alone, budget)))
+    ends = lax.fori_loop(
+        0, _HALVINGS, halve, vary_like((-top * (cost is None), top), (alone, budget))
+    )
     low, high = (jnp.sinh(end) * unit for end in ends)
     price = jnp.maximum(high, 0)
     bound = at(price, found.slack)[1]
@@ -167,10 +219,20 @@ def _by_price(found: Prospects, eligible: Mask, cost: Any, budget: Any, window: 
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6))
-def _exactly(found: Prospects, eligible: Mask, cost: Any, budget: Array, window: int, levels: int, pooled: bool) -> tuple[Mask, Array]:
+def _exactly(
+    found: Prospects,
+    eligible: Mask,
+    cost: Any,
+    budget: Array,
+    window: int,
+    levels: int,
+    pooled: bool,
+) -> tuple[Mask, Array]:
     (table, spans, offsets), steps = found.rows, jnp.arange(window)
     places = offsets[..., None] + jnp.broadcast_to(steps, (*spans.shape, window))
-    gains = jnp.take_along_axis(table, places.reshape(*spans.shape[:-1], -1), -1, mode="clip").reshape(places.shape)
+    gains = jnp.take_along_axis(
+        table, places.reshape(*spans.shape[:-1], -1), -1, mode="clip"
+    ).reshape(places.shape)
     # The last entry of a row may stand for the end of its sequence, where no label can be.
     position = jnp.broadcast_to(jnp.arange(spans.shape[-1]), spans.shape)
     near = spans - (position + spans == spans.shape[-1])
@@ -188,7 +250,10 @@ def _exactly(found: Prospects, eligible: Mask, cost: Any, budget: Array, window:
             options = jnp.concatenate([options, (gains[span - 1] + slack + onward[near])[None]])
             value = jnp.where(spend >= price, worth + jnp.roll(options.max(0), price), -jnp.inf)
             best = jnp.maximum(value, onward[0])
-            later = jnp.concatenate([value[None], values[:-1]]), jnp.concatenate([best[None], onward[:-1]])
+            later = (
+                jnp.concatenate([value[None], values[:-1]]),
+                jnp.concatenate([best[None], onward[:-1]]),
+            )
             return later, (value > onward[0], options.argmax(0).astype(jnp.int16))
 
         def forth(state: tuple, site: tuple) -> tuple[tuple, Array]:
@@ -196,16 +261,27 @@ def _exactly(found: Prospects, eligible: Mask, cost: Any, budget: Array, window:
             taken = (wait == 0) & (forced | starts[left])
             skip = choice[left - price].astype(jnp.int32)
             after = jnp.where(skip < window, skip, near), skip < window, left - price
-            return jax.tree.map(partial(jnp.where, taken), after, (jnp.maximum(wait - 1, 0), forced, left)), taken
+            return jax.tree.map(
+                partial(jnp.where, taken), after, (jnp.maximum(wait - 1, 0), forced, left)
+            ), taken
 
         def run(slack: Array) -> tuple:
-            start = jnp.full((window, levels), -jnp.inf, table.dtype), jnp.tile(nothing, (window + 1, 1))
+            start = (
+                jnp.full((window, levels), -jnp.inf, table.dtype),
+                jnp.tile(nothing, (window + 1, 1)),
+            )
             return lax.scan(back, vary_like(start, sites), (*sites, slack), reverse=True)
 
         (_, onward), choices = jax.vmap(run)(jnp.stack([jnp.zeros_like(slack), slack]))
-        left = jnp.max(spend, where=(spend <= budget) & (onward[0, 0] > -jnp.inf), initial=0).astype(jnp.int32)
+        left = jnp.max(
+            spend, where=(spend <= budget) & (onward[0, 0] > -jnp.inf), initial=0
+        ).astype(jnp.int32)
         start = vary_like((jnp.int32(0), jnp.bool_(False), left), sites)
-        mask = lax.scan(forth, start, (choices[0][0], choices[1][0], sites[1].astype(jnp.int32), sites[3].astype(jnp.int32)))[1]
+        mask = lax.scan(
+            forth,
+            start,
+            (choices[0][0], choices[1][0], sites[1].astype(jnp.int32), sites[3].astype(jnp.int32)),
+        )[1]
         return mask, jnp.max(onward[1, 0], where=spend <= budget, initial=0)
 
     rows = 1 if pooled else math.prod(spans.shape[:-1])

@@ -36,8 +36,14 @@ class Choice:
         import pandas as pd
 
         losses = pd.DataFrame(self.losses)
-        table = pd.DataFrame({"loss": losses.mean(), "error": losses.sem(), "chosen": losses.columns == self.name})
-        return table.rename_axis("candidate").reset_index().sort_values("loss", kind="stable", ignore_index=True)
+        table = pd.DataFrame(
+            {"loss": losses.mean(), "error": losses.sem(), "chosen": losses.columns == self.name}
+        )
+        return (
+            table.rename_axis("candidate")
+            .reset_index()
+            .sort_values("loss", kind="stable", ignore_index=True)
+        )
 
     def __repr__(self) -> str:
         return f"Choice({self.name!r}, of {len(self.losses)} candidates)"
@@ -75,11 +81,16 @@ def chosen(candidates: Candidates, labels: Labels) -> Choice:
         for maker, make in candidates.makers.items():
             model = make(fewer)
             for power in _POWERS:
-                right = candidates.marginals(_tempered(model, power), fewer)[sites[held], answers[held]]
+                right = candidates.marginals(_tempered(model, power), fewer)[
+                    sites[held], answers[held]
+                ]
                 losses[_title(maker, power)][held] = -np.log(np.fmax(right, 0) + _LEAST_PROBABILITY)
     name = plain = next(iter(losses))
     if len(firsts) > 1:
-        by_run = {title: np.bincount(run, loss) / np.bincount(run) ** 0.5 for title, loss in losses.items()}
+        by_run = {
+            title: np.bincount(run, loss) / np.bincount(run) ** 0.5
+            for title, loss in losses.items()
+        }
         best = min(by_run, key=lambda title: by_run[title].mean())
         lead = by_run[plain] - by_run[best]
         name = best if lead.mean() > lead.std(ddof=1) / len(lead) ** 0.5 else plain
@@ -122,5 +133,10 @@ def choose_model(
     values, lengths = as_sequences(obs, "obs", lengths)
     candidates = Candidates(key, values, num_states, lengths, channels, kind)
     shape, lengths = candidates.shape, candidates.lengths
-    given = np.full(shape, MISSING) if labels is None else per_site(labels, "labels", shape, lengths)
-    return chosen(candidates, np.array(as_codes(given, "labels", candidates.states, "state", real_sites(lengths, shape))))
+    given = (
+        np.full(shape, MISSING) if labels is None else per_site(labels, "labels", shape, lengths)
+    )
+    return chosen(
+        candidates,
+        np.array(as_codes(given, "labels", candidates.states, "state", real_sites(lengths, shape))),
+    )

@@ -27,7 +27,10 @@ class Chart(NamedTuple):
     @classmethod
     def around(cls, model: Any, free: Free, floor: Array | float = 0.0) -> "Chart":
         """`floor` is the least spread of each channel."""
-        values, names = {name: model.parameters_by_name()[name] for name in free}, family_names(model)
+        values, names = (
+            {name: model.parameters_by_name()[name] for name in free},
+            family_names(model),
+        )
         rules = {name: CONSTRAINTS[constraint_of(model, name)] for name in free}
         origin, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, values))
 
@@ -35,7 +38,9 @@ class Chart(NamedTuple):
             steps, moved = unravel(x), model
             if own := {names[name]: steps.pop(name) for name in free if name in names}:
                 moved = model.with_emission_family(model.emission_family().moved(own, floor))
-            return moved.with_parameters(**{k: rules[k].move(values[k], step, None) for k, step in steps.items()})
+            return moved.with_parameters(
+                **{k: rules[k].move(values[k], step, None) for k, step in steps.items()}
+            )
 
         masks = {name: rules[name].independent(value) for name, value in values.items()}
         return cls(origin, model_at, ravel_pytree(masks)[0])

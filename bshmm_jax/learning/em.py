@@ -15,7 +15,14 @@ from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
-from bshmm_jax.learning.parameters import Free, Names, family_names, free_parameters, only, require_update
+from bshmm_jax.learning.parameters import (
+    Free,
+    Names,
+    family_names,
+    free_parameters,
+    only,
+    require_update,
+)
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
 from bshmm_jax.learning.statistics import Statistics, expected_statistics, guide_of
@@ -40,7 +47,9 @@ class Climb(NamedTuple):
     schedule: Schedule
 
 
-def maximised(model: Any, free: Free, statistics: Statistics, guide: Guide) -> tuple[Model, Float[Array, ""]]:
+def maximised(
+    model: Any, free: Free, statistics: Statistics, guide: Guide
+) -> tuple[Model, Float[Array, ""]]:
     """The M-step, and about the nats by which it raises the expected log-probability.
 
     That gain comes from the change in the probabilities, as 2 Σ n (√new - √old)² or ½ Σ n (ln new -
@@ -51,17 +60,27 @@ def maximised(model: Any, free: Free, statistics: Statistics, guide: Guide) -> t
     new = {name: dirichlet.mode(counts[name], alpha.get(name), p) for name, p in old.items()}
     gain = jnp.zeros((), model.dtype)
     for name, n in counts.items():
-        gain += 2 * (jnp.maximum(n.sum(-1, keepdims=True), 1) * (new[name] ** 0.5 - old[name] ** 0.5) ** 2).sum()
+        gain += (
+            2
+            * (
+                jnp.maximum(n.sum(-1, keepdims=True), 1)
+                * (new[name] ** 0.5 - old[name] ** 0.5) ** 2
+            ).sum()
+        )
     updated: Any = with_tables(model, new)
     if set(free) & set(family_names(model)):
         before, (obs, weights) = model.emission_family(), statistics[-2:]
-        updated = only(free, updated.with_emission_family(before.update(obs, weights, guide)), model)
+        updated = only(
+            free, updated.with_emission_family(before.update(obs, weights, guide)), model
+        )
         change = updated.emission_family().log_evidence(obs) - before.log_evidence(obs)
         gain += jnp.where(jnp.isfinite(change), weights * change * change, 0).sum() / 2
     return updated, gain
 
 
-def climb(model: Model, data: Data, guide: Guide, tol: Array, how: Climb) -> tuple[Fit, Bool[Array, "*batch"]]:
+def climb(
+    model: Model, data: Data, guide: Guide, tol: Array, how: Climb
+) -> tuple[Fit, Bool[Array, "*batch"]]:
     """EM from `model`, and which sequences it could use."""
 
     def unfinished(state: tuple[Fit, Array]) -> Bool[Array, ""]:
@@ -71,7 +90,9 @@ def climb(model: Model, data: Data, guide: Guide, tol: Array, how: Climb) -> tup
     def step(state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         fit, known = state[0], data
         if how.method == "viterbi":
-            known = data._replace(labels=kernels.viterbi(fit.model.weigh_paths(*data), None, how.schedule)[0])
+            known = data._replace(
+                labels=kernels.viterbi(fit.model.weigh_paths(*data), None, how.schedule)[0]
+            )
         statistics, ok = expected_statistics(fit.model, known, how.schedule)
         if how.method == "viterbi":
             ok &= known.labels[..., 0] >= 0  # type: ignore[index]
@@ -90,7 +111,9 @@ def climb(model: Model, data: Data, guide: Guide, tol: Array, how: Climb) -> tup
 
 
 @partial(jax.jit, static_argnums=4)
-def _fit_em(model: Model, data: Data, prior: Prior | None, tol: Array, how: Climb) -> tuple[Fit, Array]:
+def _fit_em(
+    model: Model, data: Data, prior: Prior | None, tol: Array, how: Climb
+) -> tuple[Fit, Array]:
     return climb(model, data, guide_of(model, data, prior, how.free), tol, how)
 
 
@@ -135,7 +158,9 @@ def fit_em(
     free = free_parameters(model, fixed)
     require_update(model, free, "fit_em")
     prior = checked_prior(prior, problem, for_mode=True)
-    how = Climb(free, whole_number(max_steps, "max_steps"), checked_method(method), problem.schedule)
+    how = Climb(
+        free, whole_number(max_steps, "max_steps"), checked_method(method), problem.schedule
+    )
     fit, ok = _fit_em(problem.model, problem.data, prior, checked_tolerance(tol), how)
     problem.require(ok)
     return reported(fit, problem, free, tol)

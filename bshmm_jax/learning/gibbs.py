@@ -17,10 +17,24 @@ from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule, random
 from bshmm_jax.learning.metropolis import wandered
 from bshmm_jax.learning.naming import can_be_renamed
-from bshmm_jax.learning.parameters import Free, Names, blanked, choose, family_names, free_parameters, only, require_update
+from bshmm_jax.learning.parameters import (
+    Free,
+    Names,
+    blanked,
+    choose,
+    family_names,
+    free_parameters,
+    only,
+    require_update,
+)
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.results import warn
-from bshmm_jax.learning.statistics import Statistics, expected_statistics, guide_of, total_log_likelihood
+from bshmm_jax.learning.statistics import (
+    Statistics,
+    expected_statistics,
+    guide_of,
+    total_log_likelihood,
+)
 from bshmm_jax.learning.tables import concentrations_of, counts_of, lifted, log_prior, with_tables
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
@@ -39,7 +53,9 @@ class _Settings(NamedTuple):
     schedule: Schedule
 
 
-def _named(key: PRNGKeyArray, model: Model, data: Data, guide: Guide, settings: _Settings) -> tuple[Model, Float[Array, ""]]:
+def _named(
+    key: PRNGKeyArray, model: Model, data: Data, guide: Guide, settings: _Settings
+) -> tuple[Model, Float[Array, ""]]:
     """Swaps two states or not, by Barker's rule with the path summed out; and the log-likelihood.
 
     Gibbs steps alone change a naming only by way of models that explain the data badly.
@@ -48,14 +64,22 @@ def _named(key: PRNGKeyArray, model: Model, data: Data, guide: Guide, settings: 
     for_rival, for_choice = jax.random.split(key)
     if states > 1 and can_be_renamed(model):
         pair = jax.random.choice(for_rival, states, (2,), replace=False)
-        rivals.append(only(settings.free, model.with_order(jnp.arange(states).at[pair].set(pair[::-1])), model))
-    values = jnp.stack([total_log_likelihood(rival, data, settings.schedule)[0] for rival in rivals])
+        rivals.append(
+            only(
+                settings.free, model.with_order(jnp.arange(states).at[pair].set(pair[::-1])), model
+            )
+        )
+    values = jnp.stack(
+        [total_log_likelihood(rival, data, settings.schedule)[0] for rival in rivals]
+    )
     scores = values + jnp.stack([log_prior(rival, settings.free, guide) for rival in rivals])
     chosen = jax.random.categorical(for_choice, scores - jnp.nan_to_num(scores.max()))
     return choose(chosen == 0, model, rivals[-1]), values[chosen]
 
 
-def _parameters(key: PRNGKeyArray, model: Any, statistics: Statistics, guide: Guide, free: Free) -> Model:
+def _parameters(
+    key: PRNGKeyArray, model: Any, statistics: Statistics, guide: Guide, free: Free
+) -> Model:
     """A draw from P(parameters | path, obs)."""
     counts, alpha = counts_of(model, free, statistics), concentrations_of(model, free, guide.prior)
     last, *keys = jax.random.split(key, len(counts) + 1)
@@ -120,7 +144,9 @@ def _sampled(
         require_update(like, settings.free, "sample_committee")
     if prior is None:
         prior = Prior(stay=_STAYS_PER_OTHER_STATE * (like.num_states - 1))
-    committee, values, ok = _chains(key, start, problem.data, checked_prior(prior, problem, for_mode=False), settings)
+    committee, values, ok = _chains(
+        key, start, problem.data, checked_prior(prior, problem, for_mode=False), settings
+    )
     problem.require(ok[: len(start)] if isinstance(start, Committee) else ok.all(0))
     return problem.restored(committee), values
 
@@ -158,7 +184,9 @@ def sample_committee(
     Committee(2 members of BinarySymmetricHMM)
     """
     problem = Problem.of(start, obs, labels, lengths, schedule)
-    committee, values = _sampled(key, problem, fixed, prior, whole_number(size, "size"), whole_number(sweeps, "sweeps"))
+    committee, values = _sampled(
+        key, problem, fixed, prior, whole_number(size, "size"), whole_number(sweeps, "sweeps")
+    )
     can_judge = not is_traced(values) and sweeps >= _LEAST_SWEEPS_TO_JUDGE
     if can_judge and (rhat := float(_rhat(values[:, sweeps // 2 :]))) > _DOUBTFUL_RHAT:
         warn(

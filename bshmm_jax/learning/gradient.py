@@ -168,6 +168,8 @@ def fit_gradient(
     settings = _Settings(
         free, optimizer, batch_size, whole_number(max_steps, "max_steps"), problem.schedule
     )
-    fit, ok = _fit_gradient(problem.model, problem.data, prior, key, checked_tolerance(tol), settings)
+    fit, ok = _fit_gradient(
+        problem.model, problem.data, prior, key, checked_tolerance(tol), settings
+    )
     problem.require(ok)
     return reported(fit, problem, free, tol)

@@ -89,9 +89,14 @@ def split_and_merged(key: PRNGKeyArray, chance: Array, points: Points, weights: 
     luck = chance * jax.random.gumbel(key, (states + 1, states), weights.dtype)
     # What merging adds to the sum of squares (Ward's criterion).
     loss = _distances(centres, centres) / (1 / count[:, None] + 1 / count[None])
-    kept, freed = jnp.divmod(jnp.where(jnp.eye(states, dtype=bool), jnp.inf, jnp.log(loss + 1e-9) - luck[1:]).argmin(), states)
+    kept, freed = jnp.divmod(
+        jnp.where(jnp.eye(states, dtype=bool), jnp.inf, jnp.log(loss + 1e-9) - luck[1:]).argmin(),
+        states,
+    )
     scatter = jnp.log(jnp.maximum(count * spreads.sum(1), 1e-9)) + luck[0]
     wide = scatter.at[jnp.stack([kept, freed])].set(-jnp.inf).argmax()
     feature = spreads[wide].argmax()
     upper = jnp.where(points[:, feature] > centres[wide, feature], weights[:, wide], 0)
-    return weights.at[:, kept].add(weights[:, freed]).at[:, freed].set(upper).at[:, wide].add(-upper)
+    return (
+        weights.at[:, kept].add(weights[:, freed]).at[:, freed].set(upper).at[:, wide].add(-upper)
+    )

@@ -84,7 +84,9 @@ def aligned(model: Model, data: Data, schedule: Schedule) -> tuple[Model, Bool[A
 
 
 @partial(jax.jit, static_argnums=2)
-def _align_states(model: Any, data: Data, schedule: Schedule) -> tuple[Any, Bool[Array, "... batch"]]:
+def _align_states(
+    model: Any, data: Data, schedule: Schedule
+) -> tuple[Any, Bool[Array, "... batch"]]:
     if isinstance(model, Committee):
         members, ok = jax.vmap(lambda member: _align_states(member, data, schedule))(model.members)
         return Committee.unchecked(members=members), ok

@@ -51,7 +51,9 @@ def free_parameters(model: Model, fixed: Names) -> Free:
 
 def require_update(model: Any, free: Free, function: str) -> None:
     """Refuses free parameters that expected counts cannot improve."""
-    if isinstance(model, BinarySymmetricHMM) or not (own := tuple(n for n in free if n not in CHAIN)):
+    if isinstance(model, BinarySymmetricHMM) or not (
+        own := tuple(n for n in free if n not in CHAIN)
+    ):
         return
     family, names = model.emission_family(), family_names(model)
     whole = set(own) == set(names) or (family.heeds_held and set(own) < set(names))

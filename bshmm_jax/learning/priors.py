@@ -7,9 +7,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax._arrays import parameter, require
 from bshmm_jax.inference.problem import Problem
+from bshmm_jax.models.binary import BinarySymmetricHMM
 
 
 class Prior(NamedTuple):

@@ -7,7 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from bshmm_jax._arrays import BadValueError, checked_lengths, first_index, is_traced, real_sites, whole_number
+from bshmm_jax._arrays import (
+    BadValueError,
+    checked_lengths,
+    first_index,
+    is_traced,
+    real_sites,
+    whole_number,
+)
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.categorical import Categorical
 from bshmm_jax.emissions.channels import Channels
@@ -44,10 +51,23 @@ class Recipe(NamedTuple):
     sizes: Guide
 
     @classmethod
-    def of(cls, kind: Any, obs: Any, lengths: Any, states: Any, channels: bool, symbols: Any, **sizes: Any) -> Self:
+    def of(
+        cls,
+        kind: Any,
+        obs: Any,
+        lengths: Any,
+        states: Any,
+        channels: bool,
+        symbols: Any,
+        **sizes: Any,
+    ) -> Self:
         """Checks the arguments of `fit`. `obs` is an array."""
         each = tuple(kind) if isinstance(kind, tuple | list) else ()
-        if not (all(map(_is_family, each)) if each else _is_family(kind) or any(kind is k for k in _FAMILIES)):
+        if not (
+            all(map(_is_family, each))
+            if each
+            else _is_family(kind) or any(kind is k for k in _FAMILIES)
+        ):
             raise ValueError(
                 f"model_class is {kind!r}; fit has starts for the classes "
                 f"{', '.join(k.__name__ for k in _FAMILIES)}, for the families of bs.emissions, and "
@@ -60,9 +80,15 @@ class Recipe(NamedTuple):
             has = "one channel" if channels else f"2 states, and states is {states}"
             raise ValueError(f"BinarySymmetricHMM has {has}; use CategoricalHMM")
         if family.names_states and obs.shape[-1:] != (states,):
-            raise ValueError(f"obs has shape {obs.shape}, but states is {states}: one column a state")
-        if any(x.joins_channels for x in each) or (family is Channels and obs.shape[-1:] != (len(each),)):
-            raise ValueError(f"obs has shape {obs.shape}; a tuple needs a family of one channel for each column")
+            raise ValueError(
+                f"obs has shape {obs.shape}, but states is {states}: one column a state"
+            )
+        if any(x.joins_channels for x in each) or (
+            family is Channels and obs.shape[-1:] != (len(each),)
+        ):
+            raise ValueError(
+                f"obs has shape {obs.shape}; a tuple needs a family of one channel for each column"
+            )
         site = obs.shape[-1:] if channels or each or family.joins_channels else ()
         if site and family.one_channel:
             raise ValueError(f"{family.__name__} has one channel; give a tuple with one for each")
@@ -71,11 +97,20 @@ class Recipe(NamedTuple):
             symbols = _alphabet(obs, lengths, site, columns)
         sizes["symbols"] = 2 if symbols is None or kind is BinarySymmetricHMM else symbols
         guide = Guide(families=each, **{name: whole_number(n, name) for name, n in sizes.items()})  # type: ignore[arg-type]
-        return cls(kind if family is not Channels and kind in _FAMILIES else EmissionHMM, family, states, site, guide)
+        return cls(
+            kind if family is not Channels and kind in _FAMILIES else EmissionHMM,
+            family,
+            states,
+            site,
+            guide,
+        )
 
     def model(self, family: Any, transition: Float[Array, "K K"]) -> Model:
         if self.model_class is BinarySymmetricHMM:
-            J, h = (jnp.log(jnp.trace(p) / jnp.trace(p[::-1])) / 2 for p in (transition, family.probabilities))
+            J, h = (
+                jnp.log(jnp.trace(p) / jnp.trace(p[::-1])) / 2
+                for p in (transition, family.probabilities)
+            )
             return BinarySymmetricHMM.unchecked(J=J, h=h)
         initial = jnp.full(self.states, 1 / self.states, transition.dtype)
         return self.model_class.of_family(family, initial=initial, transition=transition)
@@ -88,7 +123,9 @@ class Recipe(NamedTuple):
             family = self.family.start(jnp.ones((2, *self.site)), jnp.ones((2, self.states)), guide)
             return self.model(family, jnp.ones((self.states, self.states)))
 
-        return jax.tree.map(lambda x: jax.device_put(np.ones(x.shape, x.dtype)), jax.eval_shape(start))
+        return jax.tree.map(
+            lambda x: jax.device_put(np.ones(x.shape, x.dtype)), jax.eval_shape(start)
+        )
 
     def origin(self, obs: Any, lengths: Any) -> np.ndarray:
         """A typical reading of each channel that has a location, about which float32 does best."""
@@ -101,7 +138,11 @@ class Recipe(NamedTuple):
         movable = [x.has_location() for x in self.sizes.families] or self.family.has_location()
         origin = np.where(movable, typical, 0)
         size = np.abs(np.where(inside & np.isfinite(values), values - origin, 0))
-        if jnp.result_type(float) == "float32" and size.any() and not 1 / _LARGEST_READING < size.max() < _LARGEST_READING:
+        if (
+            jnp.result_type(float) == "float32"
+            and size.any()
+            and not 1 / _LARGEST_READING < size.max() < _LARGEST_READING
+        ):
             index = first_index(size == size.max())
             rule = "readings of this magnitude cannot be fitted in float32; change their units, or if it is a fill value, make it NaN"
             raise BadValueError("obs", index, values[index], rule)
@@ -110,7 +151,9 @@ class Recipe(NamedTuple):
 
 def _inside(obs: Any, lengths: Any, site: tuple[int, ...]) -> np.ndarray:
     shape = obs.shape[: obs.ndim - len(site)]
-    return np.asarray(real_sites(checked_lengths(lengths, shape), shape)).reshape(*shape, *[1] * len(site))
+    return np.asarray(real_sites(checked_lengths(lengths, shape), shape)).reshape(
+        *shape, *[1] * len(site)
+    )
 
 
 def _alphabet(obs: Any, lengths: Any, site: tuple[int, ...], columns: Any) -> int:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import as_sequences, is_traced, vary_like, whole_number
@@ -33,16 +33,22 @@ _LEAVING = 0.005, 0.3
 _ROUGHER = 1000
 
 
-def _start(key: PRNGKeyArray, sticky: Array, recipe: Recipe, obs: Array, weights: Array, guide: Guide) -> Model:
+def _start(
+    key: PRNGKeyArray, sticky: Array, recipe: Recipe, obs: Array, weights: Array, guide: Guide
+) -> Model:
     """Its states last, or else follow one another as they do in the guess, which may be by turns."""
     states, dtype = recipe.states, weights.dtype
     leaving = jnp.exp(jax.random.uniform(key, (), dtype, *np.log(_LEAVING)))
     lasting = (1 - leaving) * jnp.eye(states, dtype=dtype) + leaving / states
     observed = 0.99 * dirichlet.normalised(weights[:-1].T @ weights[1:], 1 / states) + 0.01 / states
-    return recipe.model(recipe.family.start(obs, weights, guide), jnp.where(sticky, lasting, observed))
+    return recipe.model(
+        recipe.family.start(obs, weights, guide), jnp.where(sticky, lasting, observed)
+    )
 
 
-def _needs_one_state(fit: Fit, recipe: Recipe, data: Data, obs: Array, guide: Guide) -> Bool[Array, ""]:
+def _needs_one_state(
+    fit: Fit, recipe: Recipe, data: Data, obs: Array, guide: Guide
+) -> Bool[Array, ""]:
     """Whether BIC prefers independent sites."""
     everywhere, model = jnp.ones((len(obs), 1), fit.model.dtype), fit.model
     family = recipe.family.start(obs, everywhere, guide._replace(prior=None))
@@ -55,7 +61,14 @@ def _needs_one_state(fit: Fit, recipe: Recipe, data: Data, obs: Array, guide: Gu
 
 @partial(jax.jit, static_argnums=(5, 6, 7))
 def _fit(
-    key: PRNGKeyArray, like: Any, data: Data, prior: Prior | None, tol: Array, recipe: Recipe, restarts: int, how: Climb
+    key: PRNGKeyArray,
+    like: Any,
+    data: Data,
+    prior: Prior | None,
+    tol: Array,
+    recipe: Recipe,
+    restarts: int,
+    how: Climb,
 ) -> tuple[Fit, Bool[Array, "*batch"], Bool[Array, ""]]:
     """The best fit, which sequences are valid, and whether one state would do as well."""
     batch = sites_shape(like, data.obs)[:-1]
@@ -67,7 +80,9 @@ def _fit(
 
     def start(index: Int[Array, ""], best: Model) -> Model:
         for_points, for_guess, for_chain = jax.random.split(jax.random.fold_in(key, index), 3)
-        points = guesses.standardised(recipe.family.features(for_points, obs, guide).astype(like.dtype))
+        points = guesses.standardised(
+            recipe.family.features(for_points, obs, guide).astype(like.dtype)
+        )
         weights = guesses.guess(for_guess, index, points, recipe.states)
         if has_states_to_move:
             posterior, _ = kernels.smooth(best.weigh_chain(*data), how.schedule)
@@ -89,8 +104,12 @@ def _fit(
         # A start's states are too vague to name for good, so they are named again once learned.
         rounds = 1 if data.labels is None else 2
         fit, ok = lax.scan(improve, (best._replace(model=model), state[2]), length=rounds)[0]
-        reached = jnp.nan_to_num(fit.log_likelihoods[-1] + log_prior(fit.model, how.free, guide), nan=-jnp.inf)
-        return choose((reached > score) | (index == 0) | (index == last), (fit, reached, ok), state), None
+        reached = jnp.nan_to_num(
+            fit.log_likelihoods[-1] + log_prior(fit.model, how.free, guide), nan=-jnp.inf
+        )
+        return choose(
+            (reached > score) | (index == 0) | (index == last), (fit, reached, ok), state
+        ), None
 
     blank = Fit(like, jnp.zeros(how.max_steps, like.dtype), jnp.bool_(False), jnp.int32(0))
     state = blank, jnp.zeros((), like.dtype), jnp.ones(batch, bool)
@@ -148,14 +167,22 @@ def fit(
     [1.0, 5.0]
     """
     values, lengths = as_sequences(obs, "obs", lengths)
-    recipe = Recipe.of(model_class, values, lengths, states, channels, symbols, components=components, lags=lags)
+    recipe = Recipe.of(
+        model_class, values, lengths, states, channels, symbols, components=components, lags=lags
+    )
     like, origin = recipe.like(), recipe.origin(values, lengths)
-    problem = Problem.of(like, obs if hasattr(obs, "columns") else values, labels, lengths, schedule, origin)
+    problem = Problem.of(
+        like, obs if hasattr(obs, "columns") else values, labels, lengths, schedule, origin
+    )
     problem.check_values()
     free = tuple(like.parameters_by_name())
-    how = Climb(free, whole_number(max_steps, "max_steps"), checked_method(method), problem.schedule)
+    how = Climb(
+        free, whole_number(max_steps, "max_steps"), checked_method(method), problem.schedule
+    )
     prior, tol = checked_prior(prior, problem, for_mode=True), checked_tolerance(tol)
-    result, ok, needless = _fit(key, like, problem.data, prior, tol, recipe, whole_number(restarts, "restarts"), how)
+    result, ok, needless = _fit(
+        key, like, problem.data, prior, tol, recipe, whole_number(restarts, "restarts"), how
+    )
     problem.require(ok)
     if not is_traced(needless) and needless and tol > 0:
         warn(

@@ -74,7 +74,9 @@ def warn(message: str, depth: int = 1) -> None:
 
 def _constant_channels(problem: Problem, free: Free) -> list[int]:
     model = problem.model
-    if not model.site_shape or not {"scale", "covariance"} & {constraint_of(model, name) for name in free}:
+    if not model.site_shape or not {"scale", "covariance"} & {
+        constraint_of(model, name) for name in free
+    }:
         return []
     values = np.asarray(problem.data.obs).reshape(-1, math.prod(model.site_shape))
     return np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values)).tolist()
@@ -91,14 +93,21 @@ def reported(fit: Fit, problem: Problem, free: Free, tol: Any) -> Fit:
     fit, sequences = fit._replace(model=model), math.prod(problem.shape[:-1])
     if tol == 0:
         return fit
-    if model.fixed_length and {"transition", "J"} & set(free) and sequences < _SEQUENCES_FOR_EACH_BOND:
+    if (
+        model.fixed_length
+        and {"transition", "J"} & set(free)
+        and sequences < _SEQUENCES_FOR_EACH_BOND
+    ):
         warn(
             f"the transition varies along the chain, so each bond's was learned from {sequences} "
             'sequence(s) alone; hold them with fixed="transition" (or "q"), or use one for all',
             2,
         )
     if constant := _constant_channels(problem, free):
-        warn(f"channel {constant[0]} is constant, so it tells nothing about the states; leave it out", 2)
+        warn(
+            f"channel {constant[0]} is constant, so it tells nothing about the states; leave it out",
+            2,
+        )
     if not fit.converged:
         early = fit.steps < len(fit.log_likelihoods)
         remedy = "try another start or optimizer" if early else "raise max_steps, or fit it again"

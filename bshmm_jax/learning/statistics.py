@@ -46,7 +46,9 @@ def end_to_end(values: Any, batch_rank: int, apart: bool, gap: float) -> Shaped[
     return jnp.reshape(values, (-1, *values.shape[batch_rank + 1 :]))
 
 
-def expected_statistics(model: Any, data: Data, schedule: Schedule) -> tuple[Statistics, Bool[Array, "*batch"]]:
+def expected_statistics(
+    model: Any, data: Data, schedule: Schedule
+) -> tuple[Statistics, Bool[Array, "*batch"]]:
     """With a path for labels, these are the counts along it, and log p(obs, path)."""
     chain = model.weigh_chain(*data).in_logarithms()
     counts, ok = kernels.expected_counts(chain, schedule)
@@ -60,7 +62,9 @@ def expected_statistics(model: Any, data: Data, schedule: Schedule) -> tuple[Sta
     return Statistics(value, initial, transition, obs, weights), ok
 
 
-def total_log_likelihood(model: Model, data: Data, schedule: Schedule) -> tuple[Float[Array, ""], Bool[Array, "*batch"]]:
+def total_log_likelihood(
+    model: Model, data: Data, schedule: Schedule
+) -> tuple[Float[Array, ""], Bool[Array, "*batch"]]:
     """log p(obs, labels) of the whole batch. A learner never moves a zero, so it has no slope there."""
     values, ok = kernels.log_likelihood(model.weigh_chain(*data).in_logarithms(), schedule)
     return values.sum(), ok
@@ -73,5 +77,9 @@ def observed_sites(model: Model, data: Data) -> Int[Array, ""]:
 
 
 def guide_of(model: Model, data: Data, prior: Any, free: Free) -> Guide:
-    scales = scales_of(data.obs.reshape(-1, *model.site_shape)) if model.num_symbols is None else None
-    return Guide(scales, prior, frozenset(v for k, v in family_names(model).items() if k not in free))
+    scales = (
+        scales_of(data.obs.reshape(-1, *model.site_shape)) if model.num_symbols is None else None
+    )
+    return Guide(
+        scales, prior, frozenset(v for k, v in family_names(model).items() if k not in free)
+    )

@@ -23,7 +23,10 @@ _LIFT = 1e-6
 
 def tables_of(model: Model, free: Free) -> Tables:
     if isinstance(model, BinarySymmetricHMM):
-        return {name: jax.nn.sigmoid(jnp.stack([2 * vars(model)[name], -2 * vars(model)[name]], -1)) for name in free}
+        return {
+            name: jax.nn.sigmoid(jnp.stack([2 * vars(model)[name], -2 * vars(model)[name]], -1))
+            for name in free
+        }
     return {name: vars(model)[name] for name in CHAIN if name in free}
 
 
@@ -47,7 +50,10 @@ def counts_of(model: Model, free: Free, statistics: Statistics) -> Tables:
 def concentrations_of(model: Model, free: Free, prior: Any) -> Tables:
     """A checked `Prior`, in the shape of the model's tables."""
     if isinstance(model, BinarySymmetricHMM):
-        return {name: _agreement(prior.transition if name == "J" else prior.emission) / 2 for name in free}
+        return {
+            name: _agreement(prior.transition if name == "J" else prior.emission) / 2
+            for name in free
+        }
     return {name: getattr(prior, name) for name in CHAIN if name in free}
 
 
@@ -56,7 +62,9 @@ def log_prior(model: Any, free: Free, guide: Guide) -> Any:
     if guide.prior is None:
         return 0.0
     concentrations = concentrations_of(model, free, guide.prior)
-    value = sum(dirichlet.log_density(p, concentrations[name]) for name, p in tables_of(model, free).items())
+    value = sum(
+        dirichlet.log_density(p, concentrations[name]) for name, p in tables_of(model, free).items()
+    )
     return value + (model.emission_family().log_prior(guide) if family_names(model) else 0.0)
 
 
@@ -67,11 +75,20 @@ def lifted(model: Model, free: Free, prior: Any, above: float) -> Model:
     """
     if prior is None:
         return model
-    tables, alpha, old = tables_of(model, free), concentrations_of(model, free, prior), model.parameters_by_name()
+    tables, alpha, old = (
+        tables_of(model, free),
+        concentrations_of(model, free, prior),
+        model.parameters_by_name(),
+    )
     for name in family_names(model):
         if name in free and constraint_of(model, name) == "simplex" and prior.emission is not None:
             tables[name], alpha[name] = old[name], prior.emission
     raised = {name: (p == 0) & (alpha[name] > above) for name, p in tables.items()}
-    rows = {name: dirichlet.normalised(jnp.where(raised[name], _LIFT, p), p) for name, p in tables.items()}
+    rows = {
+        name: dirichlet.normalised(jnp.where(raised[name], _LIFT, p), p)
+        for name, p in tables.items()
+    }
     new = with_tables(model, rows).parameters_by_name()
-    return model.with_parameters(**{name: jnp.where(raised[name].any(), new[name], old[name]) for name in tables})
+    return model.with_parameters(
+        **{name: jnp.where(raised[name].any(), new[name], old[name]) for name in tables}
+    )

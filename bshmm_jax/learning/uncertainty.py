@@ -46,7 +46,9 @@ class _Curvature(NamedTuple):
         return jnp.where(undetermined, jnp.inf, unit[..., 0] * jnp.sqrt(variance))
 
 
-def _hessian(chart: Chart, data: Data, schedule: Schedule, by_differences: bool) -> Float[Array, "size size"]:
+def _hessian(
+    chart: Chart, data: Data, schedule: Schedule, by_differences: bool
+) -> Float[Array, "size size"]:
     """A row at a time, so that memory does not grow with the number of parameters."""
     # Inside shard_map, a gradient in what the devices share would be summed over them.
     axes = jnp.eye(len(chart.origin), dtype=chart.origin.dtype)
@@ -60,7 +62,9 @@ def _hessian(chart: Chart, data: Data, schedule: Schedule, by_differences: bool)
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
-def _curvature(model: Model, data: Data, free: Free, schedule: Schedule, by_differences: bool) -> tuple[_Curvature, Bool[Array, "*batch"]]:
+def _curvature(
+    model: Model, data: Data, free: Free, schedule: Schedule, by_differences: bool
+) -> tuple[_Curvature, Bool[Array, "*batch"]]:
     chart, (_, ok) = Chart.around(model, free), total_log_likelihood(model, data, schedule)
     second = _hessian(chart, data, schedule, by_differences)
     diagonal = -jnp.diagonal(second)
@@ -75,7 +79,9 @@ def _curvature(model: Model, data: Data, free: Free, schedule: Schedule, by_diff
 
 
 def _measured(problem: Problem, free: Free) -> _Curvature:
-    if (size := sum(problem.model.parameters_by_name()[name].size for name in free)) > _MOST_PARAMETERS:
+    if (
+        size := sum(problem.model.parameters_by_name()[name].size for name in free)
+    ) > _MOST_PARAMETERS:
         raise ValueError(
             f"the model has {size} free values, and standard errors take at most "
             f"{_MOST_PARAMETERS}; hold some with fixed="
@@ -83,10 +89,14 @@ def _measured(problem: Problem, free: Free) -> _Curvature:
     model, arrays = problem.model, (problem.model, problem.data)
     # Differences of the native gradient in float64 are as good as the scans' derivative of it, and
     # far quicker. Their step suits only parameters whose constraint gives them a scale.
-    scaled = isinstance(model, BinarySymmetricHMM) or "real" not in {constraint_of(model, name) for name in free}
+    scaled = isinstance(model, BinarySymmetricHMM) or "real" not in {
+        constraint_of(model, name) for name in free
+    }
     if problem.schedule == "native" and scaled and not is_traced(arrays):
         with jax.enable_x64(True):
-            wide = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), arrays)
+            wide = jax.tree.map(
+                lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), arrays
+            )
             curvature, ok = _curvature(*wide, free, "native", True)
         curvature = jax.tree.map(lambda x: np.asarray(x).astype(model.dtype), curvature)
     else:

@@ -177,11 +177,15 @@ class HMM(Model):
                 f"log_density gave shape {evidence.log.shape[-2:]}, not (sites, states) with the "
                 f"{self.num_states} states of this {type(self).__name__}"
             )
-        return Chain(Weights.of(self.initial), Weights.of(self.transition), evidence, labels, lengths)
+        return Chain(
+            Weights.of(self.initial), Weights.of(self.transition), evidence, labels, lengths
+        )
 
     def with_order(self, order: Int[Array, " K"]) -> Self:
         model = self.with_emission_family(self.emission_family().renamed(order))
-        return model.with_parameters(initial=self.initial[order], transition=self.transition[..., order, :][..., order])
+        return model.with_parameters(
+            initial=self.initial[order], transition=self.transition[..., order, :][..., order]
+        )
 
 
 class Subclassed(Emission):

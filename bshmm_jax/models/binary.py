@@ -67,7 +67,9 @@ def _whole_scores(J: Array, h: Array) -> tuple[Weights, Weights, Weights]:
 
     def of(coupling: Array, cost: Any) -> Weights:
         loss = -jnp.where(jnp.isfinite(coupling), cost, jnp.abs(coupling))
-        return Weights(_symmetric(jnp.where(coupling >= 0, 0, loss), jnp.where(coupling <= 0, 0, loss)))
+        return Weights(
+            _symmetric(jnp.where(coupling >= 0, 0, loss), jnp.where(coupling <= 0, 0, loss))
+        )
 
     return Weights(jnp.zeros(2, J.dtype)), of(J, couplings.flip_cost(J, h)), of(h, _MISMATCH)
 

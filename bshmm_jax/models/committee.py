@@ -32,7 +32,10 @@ class Committee(Frozen):
 
     def __init__(self, members: Model | list[Model] | tuple[Model, ...]) -> None:
         if isinstance(members, list | tuple):
-            kinds = {(jax.tree.structure(m), *(jnp.shape(x) for x in jax.tree.leaves(m))) for m in members}
+            kinds = {
+                (jax.tree.structure(m), *(jnp.shape(x) for x in jax.tree.leaves(m)))
+                for m in members
+            }
             if len(kinds) != 1:
                 raise ValueError("members must be one or more models of the same class and shapes")
             members = jax.tree.map(_stacked, *members)

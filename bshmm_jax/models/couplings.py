@@ -45,7 +45,9 @@ def _flip_probability(c: Float[Array, "*n"]) -> Float[Array, "*n"]:
 
 
 _coupling.defjvps(lambda dp, c, p: -dp / jnp.where(jnp.isinf(c), 1, 2 * p * (1 - p)))
-_flip_probability.defjvps(lambda dc, p, c: -dc * jnp.where(jnp.isinf(c), 1, 2 * p * _flip_probability(-c)))
+_flip_probability.defjvps(
+    lambda dc, p, c: -dc * jnp.where(jnp.isinf(c), 1, 2 * p * _flip_probability(-c))
+)
 
 
 def _ratio(J: ArrayLike, h: ArrayLike) -> Float[Array, "..."]:

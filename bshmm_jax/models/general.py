@@ -29,7 +29,9 @@ class _OfFamily(HMM):
                 f"the emission has shape {shapes}, with {family.num_states} states; "
                 f"{len(chain['initial'])} states need as many on the first axis"
             )
-        vars(self).update(vars(self.of_family(family, **{k: jnp.asarray(x, float) for k, x in chain.items()})))
+        vars(self).update(
+            vars(self.of_family(family, **{k: jnp.asarray(x, float) for k, x in chain.items()}))
+        )
         if type(self).check is not HMM.check:
             self.check(**{name: parameter(x, name) for name, x in vars(self).items()})
 
@@ -98,7 +100,11 @@ class EmissionHMM(_OfFamily):
         return self.emission
 
     def parameters_by_name(self) -> dict[str, Array]:
-        return {"initial": self.initial, "transition": self.transition, **self.emission.parameters()}
+        return {
+            "initial": self.initial,
+            "transition": self.transition,
+            **self.emission.parameters(),
+        }
 
     def with_parameters(self, **parameters: Array) -> Self:
         chain = {name: parameters.pop(name, vars(self)[name]) for name in CHAIN}

@@ -11,11 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 import bshmm_jax as bs
-from bshmm_jax._arrays import as_codes
-from bshmm_jax._arrays import per_site
+from bshmm_jax._arrays import as_codes, per_site
 from bshmm_jax.inference.data import given
-from bshmm_jax.models.committee import single
 from bshmm_jax.models.base import Model
+from bshmm_jax.models.committee import single
 from bshmm_jax.plots.sweep_results import COLOURS, _text, tidy
 
 USUAL_SITES = 200

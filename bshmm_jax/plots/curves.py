@@ -69,3 +69,50 @@ def learning_curves(curves: Mapping[str, Iterable[Point]], *, ax: Axes | None = 
     ax.grid(axis="y", color="0.92")
     tidy(ax)
     return ax
+
+
+def budget(
+    budgets: Any,
+    errors: Any,
+    *,
+    target: float | None = None,
+    estimate: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The error that the best batch of each size should leave, if the model is right.
+
+    Args:
+        errors: for each budget, the expected errors less `plan(...).removed`, over the sites.
+        estimate: a loop's `error_estimate`, which is drawn at no labels, where it has a figure.
+
+    >>> import bshmm_jax as bs
+    >>> bs.plots.budget([0, 10], [0.05, 0.03], target=0.04).lines[0].get_xydata().tolist()
+    [[0.0, 5.0], [10.0, 3.0]]
+    """
+    ax = ax or plt.subplots(figsize=(5.6, 4), layout="constrained")[1]
+    ax.plot(
+        budgets,
+        100 * np.asarray(errors),
+        "o-",
+        color=COLOURS[0],
+        markersize=4,
+        label="expected, trusting the model",
+    )
+    if target is not None:
+        ax.axhline(100 * target, color="0.4", linestyle=":", label="target")
+    if estimate is not None and not np.isnan(estimate[0]):
+        share, low, high = 100 * np.array(estimate)
+        ax.errorbar(
+            0,
+            share,
+            [[share - low], [high - share]],
+            fmt="s",
+            color=COLOURS[1],
+            capsize=4,
+            label="now, by the audit (90%)",
+        )
+    ax.legend(frameon=False)
+    ax.set(xlabel="more labels", ylabel="wrong sites (%)", ylim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    tidy(ax)
+    return ax

@@ -1,11 +1,10 @@
 """Answers that are taken and saved at once, while the loop catches up behind them."""
 
-import itertools
 import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,6 @@ from bshmm_jax.active.audit import ErrorEstimate
 from bshmm_jax.active.engine import Engine, Estimate
 from bshmm_jax.active.recording import NO_SITES, Sites
 from bshmm_jax.files import NamedModel
-from bshmm_jax.files.answers import AnswerFile
-from bshmm_jax.files.labels import DONT_KNOW, Answer
 from bshmm_jax.files.loop_file import write_loop
 
 
@@ -82,7 +79,10 @@ class Session:
 
     @classmethod
     def of(
-        cls, loop: Any, names: Sequence[str] | None = None, path: str | os.PathLike[str] | None = None
+        cls,
+        loop: Any,
+        names: Sequence[str] | None = None,
+        path: str | os.PathLike[str] | None = None,
     ) -> "Session":
         """A session that moves a `LabellingLoop` on, and keeps it saved at `path`."""
         return _LoopSession(loop, names, path)
@@ -182,7 +182,9 @@ class Session:
         found = self._engine.questions(self._ahead, skipped=dealt.astype(np.intp))
         gains = self._engine.errors_removed(found)
         with self._lock:
-            self._queue = list(map(Question, found.sites.tolist(), found.asked.tolist(), gains.tolist()))
+            self._queue = list(
+                map(Question, found.sites.tolist(), found.asked.tolist(), gains.tolist())
+            )
             self._refreshed = changes
         return refusals
 
@@ -209,7 +211,9 @@ class Session:
         sites = self.recording.sequence_of(first)
         return sites[(ends[0] <= sites) & (sites <= ends[1])]
 
-    def _change(self, sites: Sites, new: Answers, question: Question | None, is_answer: bool) -> None:
+    def _change(
+        self, sites: Sites, new: Answers, question: Question | None, is_answer: bool
+    ) -> None:
         answers = self._answers.copy()
         answers[sites] = new
         self._save(sites, answers, question)

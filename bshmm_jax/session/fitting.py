@@ -55,15 +55,25 @@ class Request(NamedTuple):
         known = ["symmetric", *(name for name in FAMILIES if name not in _COMPOUND)]
         for kind in self.kinds:
             if kind not in known[len(self.kinds) > 1 :]:
-                raise ValueError(f"--model {quoted(kind)} is not one of {listed(known[len(self.kinds) > 1 :])}")
+                raise ValueError(
+                    f"--model {quoted(kind)} is not one of {listed(known[len(self.kinds) > 1 :])}"
+                )
         if len(self.kinds) not in (1, channels):
-            raise ValueError(f"--model names {len(self.kinds)} families for {channels} columns; name one, or one for each")
+            raise ValueError(
+                f"--model names {len(self.kinds)} families for {channels} columns; name one, or one for each"
+            )
         if self.temper is not None and (self.kinds[0] == "symmetric" or not 0 < self.temper <= 1):
-            raise ValueError("--temper is a power above 0 and up to 1, for any model but the symmetric")
+            raise ValueError(
+                "--temper is a power above 0 and up to 1, for any model but the symmetric"
+            )
         if len(self.kinds) == 1 and self.kinds[0] in KINDS:
             return KINDS[self.kinds[0]][0]
         families = tuple(FAMILIES[kind] for kind in self.kinds)
-        return families[0] if len(families) == 1 and not (families[0].one_channel and channels > 1) else families * (channels // len(families))
+        return (
+            families[0]
+            if len(families) == 1 and not (families[0].one_channel and channels > 1)
+            else families * (channels // len(families))
+        )
 
 
 class Fitted(NamedTuple):
@@ -90,12 +100,16 @@ def fit_table(
     model_class, kind = request.model_class(len(columns)), ",".join(request.kinds)
     symbols = _alphabets(table, columns, request.kinds)
     words = vocabulary(word for file in label_files for word in file.words())
-    default = len(columns) if kind == "classifier" else 2 if kind == "symmetric" else max(2, len(words))
+    default = (
+        len(columns) if kind == "classifier" else 2 if kind == "symmetric" else max(2, len(words))
+    )
     counts = request.states or [default]
     for count in counts:
         _check_states(table, kind, count, len(columns), symbols)
     obs = read_channels(table, columns, symbols)
-    doubts = _typos(table, [name for name, words in zip(columns, symbols or [], strict=False) if words])
+    doubts = _typos(
+        table, [name for name, words in zip(columns, symbols or [], strict=False) if words]
+    )
     for column, values in zip(columns, obs.T, strict=True):
         if ((values == MISSING) if obs.dtype.kind == "i" else np.isnan(values)).all():
             raise ValueError(f"{table.path}: column {quoted(column)} is empty")
@@ -131,7 +145,9 @@ def fit_table(
         return result, names, data, caught
 
     attempts = {count: attempt(count) for count in counts}
-    bics = {k: float(bic(a[0].model, **a[2])) for k, a in attempts.items()} if len(counts) > 1 else {}
+    bics = (
+        {k: float(bic(a[0].model, **a[2])) for k, a in attempts.items()} if len(counts) > 1 else {}
+    )
     result, names, data, earlier = attempts[min(counts, key=lambda count: bics.get(count, 0))]
     model = result.model
     if not words and len(names) > 2 and kind != "classifier":
@@ -140,13 +156,19 @@ def fit_table(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         # One or a few sequences say next to nothing about the first state.
-        errors = jax.tree.map(np.array, standard_errors(model, fixed=() if kind == "symmetric" else "initial", **data))
+        errors = jax.tree.map(
+            np.array, standard_errors(model, fixed=() if kind == "symmetric" else "initial", **data)
+        )
     # What follows the semicolon is advice on the library's arguments.
-    doubts += [str(w.message).partition(";")[0] for w in [*earlier, *caught] if w.category is FitWarning]
+    doubts += [
+        str(w.message).partition(";")[0] for w in [*earlier, *caught] if w.category is FitWarning
+    ]
     if kind == "symmetric" and symbols and model.h < 0 and Lookup(symbols[0])(names[0]) is None:
         # The labels' words came in alphabetical order; each belongs with its likelier symbol.
         model, names = model.with_order(jax.numpy.array([1, 0])), names[::-1]
-        data["labels"] = np.where(data["labels"] < 0, MISSING, 1 - data["labels"]) if words else None
+        data["labels"] = (
+            np.where(data["labels"] < 0, MISSING, 1 - data["labels"]) if words else None
+        )
     if kind == "gaussian":
         # A std that the fit held up is no peak, and has no standard error.
         floor = scales_of((obs - np.nanmedian(obs, 0)).astype(model.dtype)).floor
@@ -159,7 +181,9 @@ def fit_table(
         ]
     kept = model
     if request.temper is not None:
-        kept = EmissionHMM(model.initial, model.transition, Tempered(model.emission_family(), request.temper))
+        kept = EmissionHMM(
+            model.initial, model.transition, Tempered(model.emission_family(), request.temper)
+        )
     named = NamedModel(kept, names, columns, symbols)
     return Fitted(named, model, errors, float(result.log_likelihoods[-1]), doubts, bics, data)
 

@@ -36,7 +36,10 @@ def replay(engine: Engine, budget: int, rounds: int) -> Iterator[Point]:
             if not waiting:
                 catch_up()
                 waiting = list(zip(*engine.questions(-(-budget // rounds))[:2], strict=True))
-            (sites, asked), waiting = np.transpose(waiting[: count - given]), waiting[count - given :]
+            (sites, asked), waiting = (
+                np.transpose(waiting[: count - given]),
+                waiting[count - given :],
+            )
             answers, given = answers.copy(), given + len(sites)
             answers[sites] = answers_of(truth[sites], asked)
         catch_up()

@@ -26,7 +26,12 @@ class TableSession(Session):
     """
 
     def __init__(
-        self, loop: TableLoop, engine: Engine, file: AnswerFile, elsewhere: Bool[np.ndarray, " rows"], ahead: int
+        self,
+        loop: TableLoop,
+        engine: Engine,
+        file: AnswerFile,
+        elsewhere: Bool[np.ndarray, " rows"],
+        ahead: int,
     ) -> None:
         self._loop, self._file, self._elsewhere = loop, file, elsewhere
         self._edits: list[int] = []  # of the file, for each change

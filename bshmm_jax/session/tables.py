@@ -42,7 +42,12 @@ class TableRecording(Recording):
     """A recording whose errors name rows and columns."""
 
     def __init__(
-        self, table: Table, columns: Sequence[str], sequence: str | None, obs: Shaped[np.ndarray, "rows ..."], names: Sequence[str]
+        self,
+        table: Table,
+        columns: Sequence[str],
+        sequence: str | None,
+        obs: Shaped[np.ndarray, "rows ..."],
+        names: Sequence[str],
     ) -> None:
         self.table, self.columns, self._names = table, columns, names
         self.sequences = table.sequences(sequence)
@@ -51,7 +56,9 @@ class TableRecording(Recording):
     def sequence_of(self, site: int) -> Sites:
         return self.sequences.containing(site)
 
-    def call(self, function: Callable[..., Any], batch: Batch, labels: Int[np.ndarray, " sites"]) -> Any:
+    def call(
+        self, function: Callable[..., Any], batch: Batch, labels: Int[np.ndarray, " sites"]
+    ) -> Any:
         with self.naming_rows(batch, labels):
             return super().call(function, batch, labels)
 
@@ -64,7 +71,9 @@ class TableRecording(Recording):
             where = f"{self.table.path}, row {self.table.cells.index[position]}"
             if not isinstance(error.value, str):
                 column = self.columns[error.index[2] if len(error.index) > 2 else 0]
-                raise ValueError(f"{where}, column {quoted(column)} is {error.value:g}: {error.rule}") from error
+                raise ValueError(
+                    f"{where}, column {quoted(column)} is {error.value:g}: {error.rule}"
+                ) from error
             what = "what is observed"
             if error.argument == "labels":
                 what = f"the label {quoted(self._names[labels[position]])}"
@@ -79,18 +88,30 @@ def answers_in(known: Known) -> Answers:
     return answers
 
 
-def _symbols_of(table: Table, columns: Sequence[str], names: Sequence[str], kind: str | None) -> Any:
+def _symbols_of(
+    table: Table, columns: Sequence[str], names: Sequence[str], kind: str | None
+) -> Any:
     """Each column's words; the states' names if it holds just those; or None for numbers."""
-    distinct = [[cell for cell in table.column(name).unique()[:2000] if not is_gap(cell)] for name in columns]
+    distinct = [
+        [cell for cell in table.column(name).unique()[:2000] if not is_gap(cell)]
+        for name in columns
+    ]
     named = [all(Lookup(names)(cell) is not None for cell in cells) for cells in distinct]
-    worded = [sum(as_number(cell) is None for cell in cells) > len(cells) / 2 and len(cells) < 500 for cells in distinct]
+    worded = [
+        sum(as_number(cell) is None for cell in cells) > len(cells) / 2 and len(cells) < 500
+        for cells in distinct
+    ]
     if kind is None and not all(n or w for n, w in zip(named, worded, strict=True)):
         if any(worded):
-            raise ValueError(f"column {quoted(columns[worded.index(True)])} holds words, and another numbers; use one kind")
+            raise ValueError(
+                f"column {quoted(columns[worded.index(True)])} holds words, and another numbers; use one kind"
+            )
         kind = kind_of(read_channels(table, columns, None), len(names), len(columns) > 1)
     if kind not in (None, "symbols"):
         return None
-    words = (tuple(names) if own else table.words(name) for name, own in zip(columns, named, strict=True))
+    words = (
+        tuple(names) if own else table.words(name) for name, own in zip(columns, named, strict=True)
+    )
     return [with_opposite(each[0]) if len(each) == 1 else each for each in words]
 
 
@@ -105,7 +126,9 @@ class TableLoop:
     kind: str | None = None
 
     @classmethod
-    def of_model(cls, table: Table, columns: Sequence[str], sequence: str | None, named: NamedModel) -> Self:
+    def of_model(
+        cls, table: Table, columns: Sequence[str], sequence: str | None, named: NamedModel
+    ) -> Self:
         check_size(table, len(named.states))
         obs = named.observations(table, columns)
         recording = TableRecording(table, named.in_order(columns), sequence, obs, named.states)
@@ -113,11 +136,18 @@ class TableLoop:
 
     @classmethod
     def of_names(
-        cls, table: Table, columns: Sequence[str], sequence: str | None, names: Sequence[str], kind: str | None
+        cls,
+        table: Table,
+        columns: Sequence[str],
+        sequence: str | None,
+        names: Sequence[str],
+        kind: str | None,
     ) -> Self:
         check_words(names, "--names")
         if len(names) < 2:
-            raise ValueError("--names lists two states or more, with commas between: empty,occupied")
+            raise ValueError(
+                "--names lists two states or more, with commas between: empty,occupied"
+            )
         check_size(table, len(names))
         columns = [str(table.column(name).name).strip() for name in columns]
         for column in columns:
@@ -129,7 +159,9 @@ class TableLoop:
         symbols = _symbols_of(table, columns, names, kind)
         obs = read_channels(table, columns, symbols)
         kind = "symbols" if symbols else kind or kind_of(obs, len(names), len(columns) > 1)
-        recording = TableRecording(table, columns, sequence, obs if len(columns) > 1 else obs[:, 0], names)
+        recording = TableRecording(
+            table, columns, sequence, obs if len(columns) > 1 else obs[:, 0], names
+        )
         return cls(recording, names, symbols, kind=kind)
 
     @property
@@ -142,13 +174,33 @@ class TableLoop:
         batch, channels = self.recording.whole, len(self.recording.columns) > 1
         with self.recording.naming_rows(batch):
             symbols = self.symbols and max(map(len, self.symbols))
-            candidates = Candidates(jax.random.key(seed), batch.gather(self.recording.obs), len(self.names), batch.lengths, channels, self.kind, symbols)
+            candidates = Candidates(
+                jax.random.key(seed),
+                batch.gather(self.recording.obs),
+                len(self.names),
+                batch.lengths,
+                channels,
+                self.kind,
+                symbols,
+            )
         return LabelsFirst(self.recording, candidates)
 
-    def start(self, learner: Learner, answers: Answers, strategy: str, audit: float, seed: int, **more: Any) -> Engine:
+    def start(
+        self,
+        learner: Learner,
+        answers: Answers,
+        strategy: str,
+        audit: float,
+        seed: int,
+        **more: Any,
+    ) -> Engine:
         if strategy == "domains" and not isinstance(self.model, BinarySymmetricHMM):
-            raise ValueError("the strategy 'domains' needs a symmetric model; fit one, or use 'gain'")
-        engine = Engine(self.recording, learner, jax.random.key(seed), strategy, audit, memoryless=True, **more)
+            raise ValueError(
+                "the strategy 'domains' needs a symmetric model; fit one, or use 'gain'"
+            )
+        engine = Engine(
+            self.recording, learner, jax.random.key(seed), strategy, audit, memoryless=True, **more
+        )
         engine.start(self.model, answers)
         return engine
 
@@ -157,11 +209,18 @@ class TableLoop:
 
     def decoded_table(self, estimate: Estimate) -> pd.DataFrame:
         """The user's rows with three new columns."""
-        confidence = np.take_along_axis(estimate.marginals, estimate.path[:, None].astype(np.intp), 1)[:, 0]
+        confidence = np.take_along_axis(
+            estimate.marginals, estimate.path[:, None].astype(np.intp), 1
+        )[:, 0]
         if self.model is None:
             tied = (estimate.marginals >= confidence[:, None] - 1e-6).sum(1) > 1
         else:
-            tied = self.recording.per_site(lambda *x, **y: map_margin(self.model, *x, **y), estimate.answers["state"]) == 0
+            tied = (
+                self.recording.per_site(
+                    lambda *x, **y: map_margin(self.model, *x, **y), estimate.answers["state"]
+                )
+                == 0
+            )
         added = {
             "decoded": np.array(self.names, object)[estimate.path],
             "confidence": confidence.astype(np.float64).round(4),
@@ -177,7 +236,9 @@ class TableLoop:
         try:
             states = self.table.symbols(column, self.names)
         except ValueError as error:
-            raise ValueError(f"{error}, or rename the states in --names or the model file") from None
+            raise ValueError(
+                f"{error}, or rename the states in --names or the model file"
+            ) from None
         if (states == MISSING).all():
             raise ValueError(f"{self.table.path}: column {quoted(column)} is empty")
         return states

@@ -17,7 +17,9 @@ from bshmm_jax.sweeps.processes import on_writer
 
 
 def _with_any_key(realization: Callable[..., Parts]) -> Callable[..., Parts]:
-    return lambda key, point: with_key(lambda key: realization(key, point), jax.random.key_data(key))
+    return lambda key, point: with_key(
+        lambda key: realization(key, point), jax.random.key_data(key)
+    )
 
 
 def trace(realization: Callable[..., Parts], grid: Grid) -> tuple[ClosedJaxpr, Parts]:

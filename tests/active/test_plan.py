@@ -19,14 +19,20 @@ def model_of(states, rng):
     if states == "binary":
         return bs.BinarySymmetricHMM(0.08, 0.25)
     stay = 0.6 * np.eye(states) + 0.4 * rng.dirichlet(np.ones(states), states)
-    return bs.CategoricalHMM(rng.dirichlet(np.ones(states)), stay, rng.dirichlet(np.ones(3), states))
+    return bs.CategoricalHMM(
+        rng.dirichlet(np.ones(states)), stay, rng.dirichlet(np.ones(3), states)
+    )
 
 
 def removed_by_each_subset(model, obs, labels, decoder):
     initial, transition, evidence = oracles.log_terms(model, obs, labels)
     paths = np.array(list(itertools.product(range(model.num_states), repeat=len(obs))))
     sites = np.arange(len(obs))
-    log = initial[paths[:, 0]] + evidence[sites, paths].sum(1) + transition[sites[:-1], paths[:, :-1], paths[:, 1:]].sum(1)
+    log = (
+        initial[paths[:, 0]]
+        + evidence[sites, paths].sum(1)
+        + transition[sites[:-1], paths[:, :-1], paths[:, 1:]].sum(1)
+    )
     paths, log = paths[log > -np.inf], log[log > -np.inf]
     weight = np.exp(log) / np.exp(log).sum()
     now = np.asarray(bs.viterbi(model, obs, labels=labels))
@@ -67,19 +73,25 @@ def test_a_plan_is_the_best_of_all_subsets(states, decoder, schedule):
         for budget, mask, removed, bound in zip(budgets, *plans[:3], strict=True):
             assert mask.sum() == budget
             assert_allclose(removed, truth[tuple(np.flatnonzero(mask))], atol=2e-5)
-            assert_allclose(removed, max(v for s, v in truth.items() if len(s) == budget), atol=2e-5)
+            assert_allclose(
+                removed, max(v for s, v in truth.items() if len(s) == budget), atol=2e-5
+            )
             assert_allclose(bound, max(v for s, v in truth.items() if len(s) <= budget), atol=2e-4)
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("decoder", ["map", pytest.param("sitewise", marks=pytest.mark.slow)])
-def test_by_price_and_in_a_narrow_window_the_gain_is_exact_and_the_bound_true(decoder, schedule, monkeypatch):
+def test_by_price_and_in_a_narrow_window_the_gain_is_exact_and_the_bound_true(
+    decoder, schedule, monkeypatch
+):
     monkeypatch.setattr(batches, "_EXACT_VALUES", 0)
     for seed, window in itertools.product(range(3), (1, 7)):
         model, obs, labels = case("binary", seed)
         truth = removed_by_each_subset(model, obs, labels, decoder)
         for budget in range(SITES):
-            best = bs.plan(model, obs, budget, labels=labels, decoder=decoder, window=window, schedule=schedule)
+            best = bs.plan(
+                model, obs, budget, labels=labels, decoder=decoder, window=window, schedule=schedule
+            )
             assert best.mask.sum() == budget
             assert_allclose(best.removed, truth[tuple(np.flatnonzero(best.mask))], atol=2e-5)
             assert best.bound >= max(v for s, v in truth.items() if len(s) <= budget) - 2e-5
@@ -91,7 +103,9 @@ def test_costs_exclusions_and_a_pooled_ragged_batch():
     obs, none = [first, second[:4]], np.full(SITES, bs.MISSING)
     truths = [removed_by_each_subset(model, row, none[: len(row)], "map") for row in obs]
     exclude = np.arange(SITES) == 2
-    for cost, budget in itertools.product([[1, 2.5, 1, 3, 1, 0.5, 2], np.sqrt(np.arange(2, 9))], (0, 2.6, 6)):
+    for cost, budget in itertools.product(
+        [[1, 2.5, 1, 3, 1, 0.5, 2], np.sqrt(np.arange(2, 9))], (0, 2.6, 6)
+    ):
         cost = np.array(cost)
         allowed = {
             pair: truths[0][pair[0]] + truths[1][pair[1]]
@@ -99,7 +113,9 @@ def test_costs_exclusions_and_a_pooled_ragged_batch():
             if 2 not in sum(pair, ()) and cost[list(sum(pair, ()))].sum() <= budget
         }
         best = bs.plan(model, obs, budget, cost=cost, exclude=exclude, pooled=True)
-        assert_allclose(best.removed, allowed[tuple(tuple(np.flatnonzero(row)) for row in best.mask)], atol=2e-5)
+        assert_allclose(
+            best.removed, allowed[tuple(tuple(np.flatnonzero(row)) for row in best.mask)], atol=2e-5
+        )
         assert best.bound >= max(allowed.values()) - 2e-5
         if cost[0] == 1:
             assert_allclose(best.removed, max(allowed.values()), atol=2e-5)
@@ -108,7 +124,9 @@ def test_costs_exclusions_and_a_pooled_ragged_batch():
 @pytest.mark.slow
 @pytest.mark.skipif(bool(native.absence()), reason=str(native.absence()))
 @pytest.mark.parametrize("decoder", ["map", "sitewise"])
-@pytest.mark.parametrize("model", [bs.BinarySymmetricHMM(0.05, 0.2), bs.light_switch()], ids=["binary", "four"])
+@pytest.mark.parametrize(
+    "model", [bs.BinarySymmetricHMM(0.05, 0.2), bs.light_switch()], ids=["binary", "four"]
+)
 def test_the_back_ends_agree_on_longer_chains_and_under_jit(model, decoder, monkeypatch):
     monkeypatch.setattr(batches, "_EXACT_VALUES", 0)
     _, obs = bs.sample(jax.random.key(0), model, 300, 2)
@@ -123,7 +141,13 @@ def test_the_back_ends_agree_on_longer_chains_and_under_jit(model, decoder, monk
 @pytest.mark.skipif(bool(native.absence()), reason=str(native.absence()))
 @pytest.mark.parametrize(
     ("eps", "share", "least"),
-    [(0.1, 0.0077, 0.279), (0.2, 0.0169, 0.358), (0.2, 0.05, 0.588), (0.2, 0.1, 0.725), (0.3, 0.05, 0.563)],
+    [
+        (0.1, 0.0077, 0.279),
+        (0.2, 0.0169, 0.358),
+        (0.2, 0.05, 0.588),
+        (0.2, 0.1, 0.725),
+        (0.3, 0.05, 0.563),
+    ],
 )
 def test_the_errors_really_removed_at_scale(eps, share, least):
     model = bs.BinarySymmetricHMM.from_ising(1.5, bs.ising.coupling(eps))
@@ -132,7 +156,9 @@ def test_the_errors_really_removed_at_scale(eps, share, least):
     after = bs.viterbi(model, obs, labels=bs.reveal(states, best.mask), prefer=path)
     errors = int((path != states).sum())
     removed = 1 - int((after != states).sum()) / errors
-    print(f"{removed:.2%} removed, {best.removed / errors:.2%} forecast, bound {best.bound / best.removed:.5f}")
+    print(
+        f"{removed:.2%} removed, {best.removed / errors:.2%} forecast, bound {best.bound / best.removed:.5f}"
+    )
     assert best.mask.sum() == round(share * obs.size)
     assert removed >= least
     assert abs(removed - best.removed / errors) < 0.01

@@ -68,18 +68,29 @@ def test_best_paths(case):
 def test_posteriors_and_counts(case):
     chain = random_chain(case)
     assert agree(kernels.smooth, chain)[1].all()
-    agree(kernels.expected_counts, chain, slopes=chain.has_probabilities and "zeros" in case.features and case.evidence != "normal")
+    agree(
+        kernels.expected_counts,
+        chain,
+        slopes=chain.has_probabilities and "zeros" in case.features and case.evidence != "normal",
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [*QUICK, *SLOW], ids=str)
 def test_the_other_operations(case):
     chain = random_chain(case)
-    for operation in kernels.log_likelihood, kernels.filter, kernels.pair_marginals, kernels.expected_counts:
+    for operation in (
+        kernels.log_likelihood,
+        kernels.filter,
+        kernels.pair_marginals,
+        kernels.expected_counts,
+    ):
         agree(operation, chain)
     if case.states <= 16:
         path, _ = kernels.viterbi(chain, None, "native")
-        ours, oracle = (kernels.label_gains(chain, chain, path, s)[0] for s in ("native", "sequential"))
+        ours, oracle = (
+            kernels.label_gains(chain, chain, path, s)[0] for s in ("native", "sequential")
+        )
         np.testing.assert_allclose(ours.gain, oracle.gain, atol=1e-4 * (1 + abs(oracle.gain).max()))
         np.testing.assert_allclose(ours.wrong, oracle.wrong, atol=1e-5)
         # A link between sites that are nearly sure is a ratio of rounding errors.
@@ -111,13 +122,20 @@ def test_a_chain_that_hardly_forgets_is_as_good_as_in_float64(states):
         np.testing.assert_allclose(found, expected.marginals, atol=1e-5)
 
 
-@pytest.mark.parametrize("case", [Case("whole", 2, (21,), 5000, ALL), Case("normal", 3, (21,), 5000, ALL)], ids=str)
+@pytest.mark.parametrize(
+    "case", [Case("whole", 2, (21,), 5000, ALL), Case("normal", 3, (21,), 5000, ALL)], ids=str
+)
 def test_batch_mates_change_nothing(case):
     chain = random_chain(case)
-    path, (marginals, value) = kernels.viterbi(chain, None, "native")[0], kernels.smooth(chain, "native")[0]
+    path, (marginals, value) = (
+        kernels.viterbi(chain, None, "native")[0],
+        kernels.smooth(chain, "native")[0],
+    )
     for row in range(0, 21, 4):
         evidence = chain.evidence._replace(obs=chain.evidence.obs[row])
-        alone = replace(chain, evidence=evidence, labels=chain.labels[row], lengths=chain.lengths[row])
+        alone = replace(
+            chain, evidence=evidence, labels=chain.labels[row], lengths=chain.lengths[row]
+        )
         np.testing.assert_array_equal(kernels.viterbi(alone, None, "native")[0], path[row])
         posterior, _ = kernels.smooth(alone, "native")
         np.testing.assert_allclose(posterior.marginals, marginals[row], atol=1e-6, rtol=0)
@@ -133,14 +151,18 @@ def test_any_bytes_mark_their_sequences_and_no_others(case):
         return np.where(rng.random(x.shape) < 0.3 * np.prod(case.batch) / x.size, junk, x)
 
     evidence = chain.evidence._replace(obs=spoiled(chain.evidence.obs))
-    chain = replace(chain, evidence=evidence, labels=spoiled(chain.labels), lengths=spoiled(chain.lengths))
+    chain = replace(
+        chain, evidence=evidence, labels=spoiled(chain.labels), lengths=spoiled(chain.lengths)
+    )
     _, ok = agree(kernels.smooth, chain)
     assert ok.any()
     assert not ok.all()
     agree(kernels.viterbi, chain, spoiled(preference(chain)))
     gains, _ = kernels.label_gains(chain, chain, spoiled(preference(chain)), "native")
     assert np.isnan(gains.gain[~ok]).all()
-    nan = replace(chain, initial=Weights(chain.initial.log.at[0].set(jnp.nan), chain.initial.probability))
+    nan = replace(
+        chain, initial=Weights(chain.initial.log.at[0].set(jnp.nan), chain.initial.probability)
+    )
     assert not agree(kernels.viterbi, nan, None)[1].any()
 
 
@@ -153,7 +175,10 @@ def test_rankings():
 
 
 def test_draws():
-    seeds, chain = random.seeds(jax.random.key(4), (3,)), random_chain(Case("symbols", 5, (), 300, "varying zeros"))
+    seeds, chain = (
+        random.seeds(jax.random.key(4), (3,)),
+        random_chain(Case("symbols", 5, (), 300, "varying zeros")),
+    )
     agree(kernels.draw_states, seeds, chain.initial.probability, chain.transition.probability, 300)
     agree(kernels.draw_flips, seeds, np.array([2**29], np.uint32), 777, walk=True)
 

@@ -71,7 +71,10 @@ def _infer(chain: Chain, *wanted: str, causal: bool = False, slopes: bool = Fals
         "transitions": (states, states),
         "symbols": (states, symbols),
     }
-    asked = [(), *(shape if name in wanted else (0,) * len(shape) for name, shape in shapes.items())]
+    asked = [
+        (),
+        *(shape if name in wanted else (0,) * len(shape) for name, shape in shapes.items()),
+    ]
     results = [(shape, chain.dtype) for shape in asked]
     operation = "filter" if causal else "smooth"
     value, *arrays, ok = call(operation, chain.shape[:-1], _operands(chain), results, slopes)
@@ -137,21 +140,31 @@ def horizons(scores: Chain, chain: Chain, path: Path | None, *, window: int) -> 
     return horizon, leftward
 
 
-def onward_gains(scores: Chain, chain: Chain, path: Path | None, *sites: Array, window: int, size: int) -> Array:
+def onward_gains(
+    scores: Chain, chain: Chain, path: Path | None, *sites: Array, window: int, size: int
+) -> Array:
     arguments = [*_judged(scores, chain, path), *((x, 1) for x in sites)]
-    return call("onward_gains", chain.shape[:-1], arguments, [((size,), chain.dtype)], scores.whole)[0]
+    return call(
+        "onward_gains", chain.shape[:-1], arguments, [((size,), chain.dtype)], scores.whole
+    )[0]
 
 
-def priced_batch(worth: Array, rows: Rows, slack: Array | None, *, window: int) -> tuple[Array, Array]:
+def priced_batch(
+    worth: Array, rows: Rows, slack: Array | None, *, window: int
+) -> tuple[Array, Array]:
     arguments = [(x, 1) for x in (worth, rows.table, slack, rows.spans, rows.offsets)]
-    mask, total, _ = call("priced_batch", worth.shape[:-1], arguments, [(worth.shape[-1:], bool), ((), worth.dtype)])
+    mask, total, _ = call(
+        "priced_batch", worth.shape[:-1], arguments, [(worth.shape[-1:], bool), ((), worth.dtype)]
+    )
     return mask, total
 
 
 def sitewise_gains(chain: Chain, tol: Float[Array, ""]) -> tuple[Float[Array, "*batch N"], Ok]:
     _, marginals, pairs, ok = _infer(chain, "marginals", "pairs")
     arguments = [(marginals, 2), (pairs, 3), (tol.astype(chain.dtype), 0)]
-    return call("sitewise_gains", chain.shape[:-1], arguments, [(chain.shape[-1:], chain.dtype)])[0], ok
+    return call("sitewise_gains", chain.shape[:-1], arguments, [(chain.shape[-1:], chain.dtype)])[
+        0
+    ], ok
 
 
 def discounted(score: Float[Array, "*batch N"], link: Float[Array, "*batch N"]) -> Array:
@@ -172,7 +185,11 @@ def draw_flips(
 
 
 def draw_states(
-    seeds: Seeds, initial: Float[Array, " K"], transition: Float[Array, "*bonds K K"], *, length: int
+    seeds: Seeds,
+    initial: Float[Array, " K"],
+    transition: Float[Array, "*bonds K K"],
+    *,
+    length: int,
 ) -> Path:
     arguments = [(initial, 1), (_bonds(transition), 3), (seeds, 1)]
     result = (length,), index_dtype(len(initial))

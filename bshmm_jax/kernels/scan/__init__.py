@@ -2,4 +2,3 @@
 
 Each operation takes one sequence, and is documented in the seam, which maps it over a batch.
 """
-

@@ -100,7 +100,9 @@ def label_gains(
     return Gains(*gains), truth.ok & decoded
 
 
-def sitewise_side(p: Float[Array, "N K"], joint: Float[Array, "N K K"], shift: int, tol: Any) -> Float[Array, " N"]:
+def sitewise_side(
+    p: Float[Array, "N K"], joint: Float[Array, "N K K"], shift: int, tol: Any
+) -> Float[Array, " N"]:
     """All sites look one step further at a time, while any covariance with them exceeds `tol`.
 
     A label at i adds Σₐ maxₖ P(xᵢ = a, xⱼ = k) - maxₖ P(xⱼ = k) to the chance that j is right.
@@ -123,7 +125,9 @@ def sitewise_side(p: Float[Array, "N K"], joint: Float[Array, "N K K"], shift: i
     return jax.lax.while_loop(lambda walk: 4 * jnp.abs(walk[2]).max() > tol, widen, start)[1]
 
 
-def sitewise_gains(chain: Chain, tol: Float[Array, ""], *, scans: Scans) -> tuple[Float[Array, " N"], Bool[Array, ""]]:
+def sitewise_gains(
+    chain: Chain, tol: Float[Array, ""], *, scans: Scans
+) -> tuple[Float[Array, " N"], Bool[Array, ""]]:
     trellis = sum_product(chain, scans)
     p, joint = (jnp.nan_to_num(trellis.cleared(x)) for x in (marginals(trellis), pairs(trellis)))
     total = sitewise_side(p, jnp.roll(joint.mT, 1, 0), 1, tol) + sitewise_side(p, joint, -1, tol)

@@ -50,7 +50,9 @@ class _Judge:
 
     def __init__(self, scores: Chain, chain: Chain, path: Any, scans: Scans) -> None:
         truth, self.best = sum_product(chain, scans), Trellis(scores, Max, scans)
-        self.p, self.joint = (jnp.nan_to_num(truth.cleared(x)) for x in (marginals(truth), pairs(truth)))
+        self.p, self.joint = (
+            jnp.nan_to_num(truth.cleared(x)) for x in (marginals(truth), pairs(truth))
+        )
         self.law, self.path = _law(self.joint, jnp.roll(self.p, -1, 0)), path
         self.inside, self.last = truth.sites.inside, truth.sites.inside & ~truth.sites.goes_on
         self.eye = jnp.eye(chain.num_states, dtype=chain.dtype)
@@ -73,10 +75,20 @@ class _Judge:
             right = jnp.where(labelled, 0, right + joint[:, None] * (eye - eye[state][None])[None])
             ways = scores[:, None] + bond.T[None]
             right = jnp.take_along_axis(right, toward(tied(ways, tolerance), state)[..., None], 1)
-            return (ways.max(-1), _product(joint, law), _product(right, law[None])), (here, right[:, 0].sum())
+            return (ways.max(-1), _product(joint, law), _product(right, law[None])), (
+                here,
+                right[:, 0].sum(),
+            )
 
         first = jnp.broadcast_to(self.best.chain.initial.log, eye.shape), eye[:, :1] * self.p[:1]
-        sites = mask, self.evidence, self.bonds, self.law, self.p, jnp.maximum(self.path, 0).astype(jnp.int32)
+        sites = (
+            mask,
+            self.evidence,
+            self.bonds,
+            self.law,
+            self.p,
+            jnp.maximum(self.path, 0).astype(jnp.int32),
+        )
         here, ending = _scan(step, (*first, jnp.zeros_like(eye, shape=(len(eye),) * 3)), sites)
         return here, jnp.where(self.last, ending, 0).sum()
 
@@ -104,9 +116,21 @@ class _Judge:
         def advance(distance: Array, walk: tuple) -> tuple:
             to = origin + sign * distance
             state, done = step(walk[0], to)
-            return state, jnp.where((walk[1] < 0) & done & (to >= 0) & self.inside.at[to].get(mode="fill", fill_value=False), to, walk[1])
+            return state, jnp.where(
+                (walk[1] < 0)
+                & done
+                & (to >= 0)
+                & self.inside.at[to].get(mode="fill", fill_value=False),
+                to,
+                walk[1],
+            )
 
-        return lax.fori_loop(int(sign > 0 or self.path is None), window + 1, advance, vary_like((start, jnp.full_like(origin, -1)), self.p))[1]
+        return lax.fori_loop(
+            int(sign > 0 or self.path is None),
+            window + 1,
+            advance,
+            vary_like((start, jnp.full_like(origin, -1)), self.p),
+        )[1]
 
     def reaches(self, window: int) -> tuple[Int[Array, " N"], Int[Array, " N"]]:
         """Where a label at each site has been forgotten, to its right and to its left."""
@@ -121,24 +145,37 @@ class _Judge:
                 return step
 
             leftward = mix(_law(self.joint.mT, self.p), 0)
-            return self._reach(eyes, mix(self.law, 1), 1, window), self._reach(eyes, leftward, -1, window)
+            return self._reach(eyes, mix(self.law, 1), 1, window), self._reach(
+                eyes, leftward, -1, window
+            )
         usual, path = self.best.forward.log(), self.path.astype(jnp.int32)
         pointers = toward(tied(usual[:, None] + self.bonds.mT, tolerance), path[:, None])
 
         def forget(scores: Matrices, to: Array) -> tuple[Matrices, Array]:
-            scores = _rescaled((scores[..., None] + self.bonds[to - 1][:, None]).max(2) + self.evidence[to][:, None])
+            scores = _rescaled(
+                (scores[..., None] + self.bonds[to - 1][:, None]).max(2)
+                + self.evidence[to][:, None]
+            )
             own = usual[to][:, None]
-            same = (scores == own) | ((own > -jnp.inf) & (jnp.abs(scores - own) <= tolerance * (1 - own) / 4))
+            same = (scores == own) | (
+                (own > -jnp.inf) & (jnp.abs(scores - own) <= tolerance * (1 - own) / 4)
+            )
             return scores, (same | (self.p <= 0)[..., None]).all((1, 2))
 
         def merge(states: Int[Array, "N K"], to: Array) -> tuple[Array, Array]:
-            return jnp.take_along_axis(pointers[to - 1], states, 1), (states == path[to][:, None]).all(1)
+            return jnp.take_along_axis(pointers[to - 1], states, 1), (
+                states == path[to][:, None]
+            ).all(1)
 
-        states = jnp.where(usual > -jnp.inf, jnp.arange(len(self.eye), dtype=jnp.int32)[None], path[:, None])
+        states = jnp.where(
+            usual > -jnp.inf, jnp.arange(len(self.eye), dtype=jnp.int32)[None], path[:, None]
+        )
         return self._reach(jnp.log(eyes), forget, 1, window), self._reach(states, merge, -1, window)
 
 
-def horizons(scores: Chain, chain: Chain, path: Any, *, scans: Scans, window: int) -> tuple[Int[Array, " N"], Sites]:
+def horizons(
+    scores: Chain, chain: Chain, path: Any, *, scans: Scans, window: int
+) -> tuple[Int[Array, " N"], Sites]:
     judge = _Judge(scores, chain, path, scans)
     (right, left), length = judge.reaches(window), judge.inside.sum()
     # What one site has forgotten, so has every site before it.
@@ -152,7 +189,16 @@ def horizons(scores: Chain, chain: Chain, path: Any, *, scans: Scans, window: in
 
 
 def onward_gains(
-    scores: Chain, chain: Chain, path: Any, leftward: Sites, spans: Array, offsets: Any, *, scans: Scans, window: int, size: int
+    scores: Chain,
+    chain: Chain,
+    path: Any,
+    leftward: Sites,
+    spans: Array,
+    offsets: Any,
+    *,
+    scans: Scans,
+    window: int,
+    size: int,
 ) -> Float[Array, " size"]:
     judge, sites = _Judge(scores, chain, path, scans), jnp.arange(len(spans))
 
@@ -171,10 +217,14 @@ def onward_gains(
         gains = jax.vmap(of_phase)(jnp.arange(window)).sum(0)
         return table.at[jnp.where(span <= spans, offsets + span - 1, size)].set(gains, mode="drop")
 
-    return lax.fori_loop(1, spans.max() + 1, fill, vary_like(jnp.zeros(size, chain.dtype), leftward))
+    return lax.fori_loop(
+        1, spans.max() + 1, fill, vary_like(jnp.zeros(size, chain.dtype), leftward)
+    )
 
 
-def priced_batch(worth: Sites, rows: Rows, slack: Any, *, scans: Scans, window: int) -> tuple[Bool[Array, " N"], Float[Array, ""]]:
+def priced_batch(
+    worth: Sites, rows: Rows, slack: Any, *, scans: Scans, window: int
+) -> tuple[Bool[Array, " N"], Float[Array, ""]]:
     """A longest path. Values are kept relative to the best from each site on, so they stay small."""
     steps, table = jnp.arange(window), jnp.pad(rows.table, (0, window))
 
@@ -186,14 +236,23 @@ def priced_batch(worth: Sites, rows: Rows, slack: Any, *, scans: Scans, window: 
         value = jnp.where(span > 0, worth + jnp.maximum(near.max(), beyond), -jnp.inf)
         rise = jnp.maximum(value, 0)
         later = jnp.append(value, values[:-1]) - rise, jnp.append(rise, onward[:-1]) - rise
-        return later, (rise, near.max() > beyond, jnp.where(near.max() > beyond, near.argmax(), span))
+        return later, (
+            rise,
+            near.max() > beyond,
+            jnp.where(near.max() > beyond, near.argmax(), span),
+        )
 
     def forth(state: tuple, site: tuple) -> tuple[tuple, Array]:
         (wait, forced), (rise, near, skip) = state, site
         taken = (wait == 0) & (forced | (rise > 0))
-        return (jnp.where(taken, skip, jnp.maximum(wait - 1, 0)), jnp.where(taken, near, forced)), taken
+        return (
+            jnp.where(taken, skip, jnp.maximum(wait - 1, 0)),
+            jnp.where(taken, near, forced),
+        ), taken
 
     start = jnp.full(window, -jnp.inf, worth.dtype), jnp.zeros(window + 1, worth.dtype)
     sites = worth, rows.spans, rows.offsets, jnp.zeros_like(worth) if slack is None else slack
     choices = _scan(back, start, sites, reverse=True)
-    return _scan(forth, (jnp.zeros((), choices[2].dtype), jnp.bool_(False)), choices), choices[0].sum()
+    return _scan(forth, (jnp.zeros((), choices[2].dtype), jnp.bool_(False)), choices), choices[
+        0
+    ].sum()

@@ -40,7 +40,9 @@ def draw_states(
     return sweep(follow(successors), first, (jnp.roll(bits, -1), bonds), scans)
 
 
-def draw_path(chain: Chain, seed: Seed, *, scans: Scans) -> tuple[Int[Array, " N"], Bool[Array, ""]]:
+def draw_path(
+    chain: Chain, seed: Seed, *, scans: Scans
+) -> tuple[Int[Array, " N"], Bool[Array, ""]]:
     trellis, bits = sum_product(chain, scans), random.bits(seed, chain.shape[0])
     path = trace_back(trellis, lambda ways, bits: draw(ways.shares(), bits), bits)
     return trellis.cleared(path), trellis.ok

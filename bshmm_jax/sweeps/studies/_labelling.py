@@ -31,9 +31,7 @@ def errors_left(
     def score(name: str) -> Float[Array, " N"]:
         strategy = name.removeprefix("spread_")
         spread = None if strategy == name else True
-        return bs.select(
-            model, obs, 0, strategy=strategy, spread=spread, key=key
-        ).score
+        return bs.select(model, obs, 0, strategy=strategy, spread=spread, key=key).score
 
     # A ranking serves every budget, and one loop compiles the second decoding once for all.
     scores = jnp.stack([score(name) for name in strategies])

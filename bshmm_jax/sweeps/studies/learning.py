@@ -49,8 +49,7 @@ def kernel(
 
     def learn(size: Int[Array, ""]) -> Float[Array, "learner 2"]:
         fits = [
-            LEARNERS[name](start, training, lengths=size, max_steps=max_steps)
-            for name in learners
+            LEARNERS[name](start, training, lengths=size, max_steps=max_steps) for name in learners
         ]
         # The data cannot tell eps from 1 - eps, which only renames the states.
         return jnp.array([[f.model.q, jnp.minimum(f.model.eps, 1 - f.model.eps)] for f in fits])

@@ -1,0 +1,86 @@
+"""How many labels a target takes, if the model is right."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import bshmm_jax as bs
+from bshmm_jax.active.engine import Engine
+from bshmm_jax.active.planning import Planner
+from bshmm_jax.cli.options import MAX_BUDGET, say
+from bshmm_jax.cli.reports import picture
+from bshmm_jax.files.words import as_number, counted
+from bshmm_jax.inference.problem import Problem
+
+_POINTS = 12
+
+
+def share_of(target: str) -> float:
+    number = as_number(target.strip().removesuffix("%"))
+    share = np.nan if number is None else number / (100 if "%" in target else 1)
+    if not 0 < share < 1:
+        raise ValueError(
+            f"--target {target} is not a share of the rows above 0, such as 1% or 0.01"
+        )
+    return share
+
+
+def expected_error(engine: Engine) -> Callable[[int], float]:
+    """The share of wrong rows that the best batch of each size is expected to leave."""
+    recording, estimate, batch = engine.recording, engine.estimate, engine.recording.whole
+    data = batch.gather(recording.obs), batch.gather(estimate.answers["state"]), batch.lengths
+    decoder = "sitewise" if engine.learner.decodes_sitewise else "map"
+    planner = Planner(
+        Problem.of(estimate.fitted.model, *data),
+        decoder,
+        None,
+        ~batch.gather(engine.open_sites()),
+        None,
+    )  # type: ignore[arg-type]
+    errors = float(np.sum(planner.wrong, dtype=np.float64))
+    return cache(
+        lambda size: (
+            max(errors - float(planner.plan(np.int32(size), True).removed), 0) / len(recording)
+        )
+    )
+
+
+def _most(engine: Engine) -> int:
+    return min(MAX_BUDGET, int(engine.open_sites().sum()))
+
+
+def needed(engine: Engine, error: Callable[[int], float], share: float) -> int:
+    """The smallest budget that reaches `share`, with the audit's questions on top."""
+    low, high = -1, _most(engine)
+    if error(high) > share:
+        raise ValueError(
+            f"even {counted(high, 'label')} would leave {error(high):.2%} error; choose a higher --target"
+        )
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if error(middle) <= share else (middle, high)
+    audits = int(np.ceil(high * engine.audit / (1 - engine.audit))) if engine.audit < 1 else 0
+    more = f", and {audits:,} more are for the audit" if audits else ""
+    say(
+        f"{counted(high, 'label')} should take the error from {error(0):.2%} to {error(high):.2%}{more}"
+    )
+    say(
+        "this trusts the model, which real recordings often belie; the audit measures the real error"
+    )
+    return high + audits
+
+
+def draw(
+    engine: Engine, error: Callable[[int], float], budget: int, share: float | None, out: Path
+) -> str:
+    sizes = np.unique(
+        np.linspace(0, min(max(2 * budget, 10), _most(engine)), _POINTS).round().astype(int)
+    )
+    with picture(out, (5.6, 4)) as figure:
+        errors = [error(size) for size in sizes.tolist()]
+        bs.plots.budget(
+            sizes, errors, target=share, estimate=engine.error_estimate(), ax=figure.subplots()
+        )
+    return f"wrote {out}"

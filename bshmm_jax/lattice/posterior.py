@@ -1,0 +1,153 @@
+"""The posterior of an image, by Gibbs sampling on the two colours of a checkerboard in turn."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
+
+from bshmm_jax._arrays import first_index, is_traced, subscript
+from bshmm_jax.chain import philox
+from bshmm_jax.lattice.model import (
+    IsingLattice,
+    Spins,
+    check_count,
+    check_model,
+    checked_images,
+    checkerboard,
+    neighbour_sum,
+)
+from bshmm_jax.learning.results import FitWarning
+
+# A standard deviation of the chains' own estimates. At an even chance, it is an R-hat of 1.1.
+MOST_DISAGREEMENT = 0.2
+PIXELS_AT_ONCE = 2**20
+
+
+def marginals(
+    key: PRNGKeyArray,
+    model: IsingLattice,
+    obs: Any,
+    *,
+    labels: Any = None,
+    chains: int = 16,
+    sweeps: int = 1000,
+) -> Float[Array, "*batch H W"]:
+    """The posterior probability that each pixel's state is 1, by Gibbs sampling.
+
+    Each chain starts from a random image, settles for half of `sweeps`, and then averages over
+    `sweeps`. It warns (`bs.FitWarning`) if the chains disagree, which they do when J is strong and
+    the evidence weak. Traced code cannot warn, and gives NaN for an image with a bad value.
+
+    >>> import jax, bshmm_jax as bs
+    >>> model = bs.lattice.IsingLattice(J=0.5, h=0.55)
+    >>> p = bs.lattice.marginals(jax.random.key(0), model, [[1, None]], labels=[[1, None]])
+    >>> [round(x, 2) for x in p[0].tolist()]
+    [1.0, 0.73]
+    """
+    check_model(model)
+    check_count(chains, "chains", 2)
+    check_count(sweeps, "sweeps", 1)
+    obs, labels, valid = checked_images(obs, labels)
+    mean, spread = _marginals(key, model, obs, labels, chains, sweeps)
+    if not is_traced(spread) and spread.max() > MOST_DISAGREEMENT:
+        worst = subscript("obs", first_index(spread == spread.max()))
+        warnings.warn(
+            f"the {chains} chains disagree, most at {worst}, where their probabilities have a "
+            f"standard deviation of {spread.max():.2f}; raise sweeps, or label such pixels",
+            FitWarning,
+            stacklevel=2,
+        )
+    return jnp.where(valid[..., None, None], mean, jnp.nan)
+
+
+@partial(jax.jit, static_argnames="chains")
+def _marginals(
+    key: PRNGKeyArray, model: IsingLattice, obs: Array, labels: Array, chains: int, sweeps: Array
+) -> tuple[Float[Array, "*batch H W"], Float[Array, "*batch H W"]]:
+    """The mean of the chains' estimates, and their standard deviation."""
+
+    def chain(key: PRNGKeyArray, obs: Spins, labels: Spins) -> Float[Array, "H W"]:
+        def add(step: Int[Array, ""], state: tuple[Spins, Array]) -> tuple[Spins, Array]:
+            spins = gibbs_sweep(jax.random.fold_in(key, step), model, obs, labels, state[0])
+            return spins, state[1] + _conditional(model, obs, labels, spins)
+
+        start = _settled(key, model, obs, labels, sweeps // 2), jnp.zeros(obs.shape)
+        return lax.fori_loop(sweeps, 2 * sweeps, add, start)[1] / sweeps
+
+    def image(inputs: tuple[PRNGKeyArray, Spins, Spins]) -> tuple[Array, Array]:
+        key, obs, labels = inputs
+        estimates = over_chains(lambda key: chain(key, obs, labels), key, chains)
+        return estimates.mean(0), estimates.std(0, ddof=1)
+
+    height, width = obs.shape[-2:]
+    flat = obs.reshape(-1, height, width), labels.reshape(-1, height, width)
+    together = max(1, min(len(flat[0]), PIXELS_AT_ONCE // (chains * height * width)))
+    results = lax.map(image, (jax.random.split(key, len(flat[0])), *flat), batch_size=together)
+    return jax.tree.map(lambda x: x.reshape(obs.shape), results)
+
+
+@partial(jax.jit, static_argnames=("chains", "each"))
+def draws(
+    key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, chains: int, each: int
+) -> Int8[Array, "draws H W"]:
+    """`each` images from the posterior for each chain. Any leading part mixes all the chains."""
+    settling, apart = 150, 8
+
+    def chain(key: PRNGKeyArray) -> Int8[Array, "each H W"]:
+        def sweep(step: Int[Array, ""], spins: Spins) -> Spins:
+            return gibbs_sweep(jax.random.fold_in(key, step), model, obs, labels, spins)
+
+        def draw(spins: Spins, start: Int[Array, ""]) -> tuple[Spins, Spins]:
+            spins = lax.fori_loop(0, apart, lambda step, x: sweep(start + step, x), spins)
+            return spins, spins
+
+        starts = settling + apart * jnp.arange(each)
+        return lax.scan(draw, _settled(key, model, obs, labels, settling), starts)[1]
+
+    return over_chains(chain, key, chains).swapaxes(0, 1).reshape(-1, *obs.shape)
+
+
+def over_chains(chain: Callable[[PRNGKeyArray], Array], key: PRNGKeyArray, chains: int) -> Array:
+    """Random numbers are most of a sweep's cost, so each chain gets a key of the fast kind."""
+    return jax.vmap(lambda seed: chain(philox.key(seed)))(philox.seeds(key, chains))
+
+
+def gibbs_sweep(
+    key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, spins: Spins
+) -> Spins:
+    """Draws every pixel anew. Those of one colour are independent, given the other colour."""
+    # A pixel is +1 with probability sigmoid(2 field): when its field, plus logistic noise, is above 0.
+    luck = jax.random.uniform(key, spins.shape)
+    own = jnp.where(labels == 0, model.h * obs + jnp.log((1 - luck) / luck) / 2, labels * jnp.inf)
+
+    def update(spins: Spins, colour: Int[Array, ""]) -> tuple[Spins, None]:
+        drawn = jnp.where(model.J * neighbour_sum(spins) + own > 0, 1, -1).astype(jnp.int8)
+        return jnp.where(checkerboard(*spins.shape) == colour, drawn, spins), None
+
+    # Unrolled, XLA computes the first colour anew for each neighbour, six times as slowly.
+    return lax.scan(update, spins, jnp.array([1, -1]))[0]
+
+
+def _conditional(
+    model: IsingLattice, obs: Spins, labels: Spins, spins: Spins
+) -> Float[Array, "H W"]:
+    """P(a pixel's state is 1), given all the other states."""
+    free = jax.nn.sigmoid(2 * (model.J * neighbour_sum(spins) + model.h * obs))
+    return jnp.where(labels == 0, free, labels > 0)
+
+
+def _settled(
+    key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, sweeps: Any
+) -> Spins:
+    """A chain after `sweeps`. J grows from 0 over the first half, which leaves fewer stuck walls."""
+
+    def sweep(step: Int[Array, ""], spins: Spins) -> Spins:
+        warmer = IsingLattice.unchecked(J=model.J * jnp.minimum(1, 2 * step / sweeps), h=model.h)
+        return gibbs_sweep(jax.random.fold_in(key, step), warmer, obs, labels, spins)
+
+    return lax.fori_loop(0, sweeps, sweep, labels)

@@ -1,0 +1,1 @@
+"""The labelling page: one front end, in `static/`, for the browser and for notebooks."""

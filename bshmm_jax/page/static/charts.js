@@ -1,0 +1,262 @@
+// The plots, drawn by BokehJS. Site i of the recording is at x = i.
+import { element, stateColour } from "./dom.js";
+
+const LEFT = 76;
+const RIGHT = 4;
+const PAD = 4;
+const LANE = 15;
+const MAX_NAMED_SYMBOLS = 12;
+
+/** A canvas knows no style sheet, so it is given the colours as the theme resolves them. */
+function resolved(host, colour) {
+  const probe = host.appendChild(element("i"));
+  probe.style.color = colour;
+  const { color } = getComputedStyle(probe);
+  probe.remove();
+  return color;
+}
+
+/** A Bokeh figure that fills `host`, styled like the page. */
+class Figure {
+  constructor(Bokeh, host, options) {
+    this.Bokeh = Bokeh;
+    this.colour = (name) => resolved(host, name.startsWith("var") ? name : `var(--${name})`);
+    this.plot = Bokeh.Plotting.figure({
+      sizing_mode: "stretch_both",
+      tools: [],
+      toolbar_location: null,
+      background_fill_color: null,
+      border_fill_color: null,
+      outline_line_color: this.colour("line"),
+      min_border_top: PAD,
+      min_border_right: RIGHT,
+      ...options,
+    });
+    for (const axis of [...this.plot.xaxes, ...this.plot.yaxes]) {
+      axis.setv({
+        axis_line_color: null,
+        minor_tick_line_color: null,
+        major_tick_line_color: this.colour("line"),
+        major_tick_in: 0,
+        major_tick_out: 4,
+        major_label_standoff: 3,
+        major_label_text_color: this.colour("muted"),
+        major_label_text_font: getComputedStyle(host).fontFamily,
+        major_label_text_font_size: "11px",
+      });
+    }
+    for (const axis of this.plot.yaxes) axis.ticker.desired_num_ticks = 4;
+    for (const grid of this.plot.xgrids) grid.visible = false;
+    for (const grid of this.plot.ygrids) grid.grid_line_color = this.colour("line");
+    this.node = host.appendChild(element("div", { className: "plot" }));
+  }
+
+  /** Adds a glyph that reads `fields` from a data source, and returns that source. */
+  glyph(kind, fields, style) {
+    const data = Object.fromEntries(fields.map((field) => [field, []]));
+    const source = new this.Bokeh.ColumnDataSource({ data });
+    const columns = Object.fromEntries(fields.map((field) => [field, { field }]));
+    this.plot.add_glyph(new this.Bokeh[kind]({ ...columns, ...style }), source);
+    return source;
+  }
+
+  async show() {
+    this.view = await this.Bokeh.Plotting.show(this.plot, this.node);
+  }
+}
+
+/** A figure of a chart's stack, with the names of its lanes, top first, in the left margin. */
+function strip(Bokeh, host, className, names, options) {
+  const node = host.appendChild(element("div", { className: `strip ${className}` }));
+  const bottom = options.min_border_bottom ?? PAD;
+  const figure = new Figure(Bokeh, node, {
+    min_border_left: LEFT,
+    min_border_bottom: bottom,
+    x_axis_type: null,
+    y_axis_type: null,
+    y_range: new Bokeh.Range1d({ start: -0.5, end: names.length - 0.5 }),
+    ...options,
+  });
+  const spans = names.map((name) => element("span", { title: name }, name));
+  const margin = node.appendChild(element("div", { className: "names" }, ...spans));
+  margin.style.cssText = `top: ${PAD}px; bottom: ${bottom}px; width: ${LEFT}px`;
+  return { node, figure };
+}
+
+/** One observed column. */
+class ChannelStrip {
+  constructor(Bokeh, host, xRange, channel, detailed) {
+    this.channel = channel;
+    const { name, symbols } = channel;
+    const named = symbols && symbols.length <= MAX_NAMED_SYMBOLS ? symbols.toReversed() : [];
+    const { node, figure } = strip(Bokeh, host, "channel", detailed ? named : [name], {
+      x_range: xRange,
+      y_axis_type: detailed && !symbols ? "linear" : null,
+    });
+    if (detailed) {
+      const caption = node.appendChild(element("div", { className: "caption" }, name));
+      caption.style.left = `${LEFT + 2}px`;
+    }
+    const color = figure.colour("signal");
+    this.figure = figure;
+    this.breaks = figure.glyph("VSpan", ["x"], { line_color: figure.colour("muted"), line_dash: [3, 3] });
+    this.line = figure.glyph("Line", ["x", "y"], { line_color: color, line_alpha: detailed ? 0.8 : 0.6, line_join: "round" });
+    this.dots = figure.glyph("Scatter", ["x", "y"], { fill_color: color, line_color: null, size: 3.5 });
+  }
+
+  draw({ start, width, breaks }, { low, high }, dotted) {
+    const centre = (bucket) => start + bucket * width + (width - 1) / 2;
+    const x = low.flatMap((_, bucket) => [centre(bucket), centre(bucket)]);
+    const y = low.flatMap((value, bucket) => [value ?? NaN, high[bucket] ?? NaN]);
+    this.line.data = { x, y };
+    // A line cannot show a value between two gaps.
+    const dots = [...low.keys()].filter((i) => low[i] != null && (dotted || (low[i - 1] ?? low[i + 1]) == null));
+    this.dots.data = { x: dots.map(centre), y: dots.map((bucket) => low[bucket]) };
+    this.breaks.data = { x: breaks.map((site) => site - 0.5) };
+
+    // The scale of the whole recording stays, so that a level looks the same at every question.
+    const values = [...this.channel.range, ...y.filter(Number.isFinite)];
+    const [least, most] = [Math.min(...values), Math.max(...values)];
+    const margin = this.channel.symbols ? 0.5 : 0.06 * (most - least) || 1;
+    this.figure.plot.y_range.setv({ start: least - margin, end: most + margin });
+  }
+}
+
+/** Runs of equal, nonzero values, as [first, last, value]. */
+function runs(values) {
+  const found = [];
+  values.forEach((value, i) => {
+    if (value && value === values[i - 1]) found.at(-1)[1] = i;
+    else if (value) found.push([i, i, value]);
+  });
+  return found;
+}
+
+function columns(fields, rows) {
+  return Object.fromEntries(fields.map((field, i) => [field, rows.map((row) => row[i])]));
+}
+
+/** A lane for each state, so that its place tells it apart, then the doubt and the time axis. */
+class StateStrip {
+  constructor(Bokeh, host, xRange, names, axisHeight) {
+    this.top = names.length + 1;
+    const { node, figure } = strip(Bokeh, host, "states", [...names, "doubt"], {
+      x_range: xRange,
+      x_axis_type: "linear",
+      y_range: new Bokeh.Range1d({ start: 0, end: this.top }),
+      min_border_bottom: axisHeight,
+    });
+    node.style.height = `${this.top * LANE + PAD + axisHeight}px`;
+    this.figure = figure;
+    this.colours = names.map((_, state) => figure.colour(stateColour(state)));
+    const [text, card, muted] = ["text", "card", "muted"].map(figure.colour);
+    this.decoded = figure.glyph("Quad", ["left", "right", "bottom", "top", "fill_color", "fill_alpha"], { line_color: null });
+    this.doubt = figure.glyph("VArea", ["x", "y2"], { y1: 0, fill_color: muted, fill_alpha: 0.75 });
+    this.intervals = figure.glyph("Segment", ["x0", "x1", "y0", "y1"], { line_color: text, line_width: 2 });
+    this.labels = figure.glyph("Scatter", ["x", "y"], { marker: "diamond", size: 12, fill_color: text, line_color: card });
+    this.unknown = figure.glyph("Scatter", ["x"], { marker: "x", y: 0.5, size: 7, line_color: text });
+
+    // Bokeh's own ways to name ticks would run users' cells as TeX, or need eval.
+    const cells = new Map();
+    class CellFormatter extends Bokeh.BasicTickFormatter {
+      doFormat(ticks) {
+        return ticks.map((tick) => cells.get(tick) ?? "");
+      }
+    }
+    this.cells = cells;
+    this.ticker = new Bokeh.FixedTicker({ ticks: [] });
+    figure.plot.xaxes[0].setv({ ticker: this.ticker, formatter: new CellFormatter() });
+  }
+
+  draw({ start, width, decoded, doubt, labelled, unknown, ticks }) {
+    const edge = (bucket) => start + bucket * width - 0.5;
+    const middle = (state) => this.top - state - 0.5;
+    const bars = (decoded ?? []).flatMap((shares, state) =>
+      runs(shares).map(([first, last, share]) => [
+        edge(first), edge(last + 1), middle(state) - 0.38, middle(state) + 0.38, this.colours[state], 0.25 + 0.5 * share,
+      ]),
+    );
+    this.decoded.data = columns(["left", "right", "bottom", "top", "fill_color", "fill_alpha"], bars);
+    // The lane is full at an even chance of being wrong.
+    const y2 = (doubt ?? []).map((chance) => Math.min(2 * chance, 1));
+    this.doubt.data = { x: y2.map((_, bucket) => edge(bucket + 0.5)), y2 };
+
+    const labels = labelled.flatMap((any, state) =>
+      runs(any).map(([first, last]) => [edge(first + 0.5), edge(last + 0.5), middle(state), middle(state)]),
+    );
+    this.intervals.data = columns(["x0", "x1", "y0", "y1"], labels);
+    this.labels.data = columns(["x", "y"], labels.flatMap(([x0, x1, y]) => [[x0, y], [x1, y]]));
+    this.unknown.data = { x: runs(unknown).flatMap(([first, last]) => [edge(first + 0.5), edge(last + 0.5)]) };
+
+    this.cells.clear();
+    for (const [site, text] of ticks) this.cells.set(site, text);
+    this.ticker.ticks = [...this.cells.keys()];
+  }
+}
+
+/** Channels above states, on one range of sites. The overview has the first channel only. */
+export class Chart {
+  constructor(Bokeh, host, { channels, names, tickLines }, detailed) {
+    host.replaceChildren();
+    this.range = new Bokeh.Range1d({ start: 0, end: 1 });
+    this.channels = (detailed ? channels : channels.slice(0, 1)).map(
+      (channel) => new ChannelStrip(Bokeh, host, this.range, channel, detailed),
+    );
+    const axisHeight = 11 + 14 * tickLines;
+    this.states = new StateStrip(Bokeh, host, this.range, names, axisHeight);
+    this.figures = [...this.channels, this.states].map((each) => each.figure);
+    this.overlay = host.appendChild(element("div", { className: "overlay" }));
+    this.overlay.style.cssText = `left: ${LEFT}px; right: ${RIGHT}px; bottom: ${axisHeight}px`;
+    this.window = this.overlay.appendChild(element("div", { className: "window", hidden: true }));
+    this.mark = this.overlay.appendChild(element("div", { className: "mark", hidden: true }));
+  }
+
+  draw(view) {
+    const dotted = this.range.end - this.range.start < this.overlay.clientWidth / 3;
+    this.channels.forEach((each, i) => {
+      each.draw(view, view.channels[i], dotted);
+    });
+    this.states.draw(view);
+  }
+
+  /** Lays `box`, the mark or the window, over the range from `start` to `end`. */
+  place(box, start, end) {
+    const span = this.range.end - this.range.start;
+    box.hidden = false;
+    box.style.left = `${(100 * (start - this.range.start)) / span}%`;
+    box.style.width = `${(100 * (end - start)) / span}%`;
+  }
+
+  /** The x under the pointer. */
+  at({ clientX }) {
+    const { left, width } = this.overlay.getBoundingClientRect();
+    return this.range.start + ((clientX - left) / width) * (this.range.end - this.range.start);
+  }
+}
+
+/** The demo's true error, with the chosen labels and with as many random ones. */
+export class Curve {
+  constructor(Bokeh, host) {
+    host.replaceChildren();
+    const figure = new Figure(Bokeh, host, {
+      x_range: new Bokeh.Range1d(),
+      y_range: new Bokeh.Range1d(),
+      min_border_right: 10,
+    });
+    figure.plot.yaxes[0].formatter = new Bokeh.NumeralTickFormatter({ format: "0[.]0%" });
+    figure.plot.xaxes[0].ticker.min_interval = 1;
+    this.figures = [figure];
+    this.random = figure.glyph("Line", ["x", "y"], { line_color: figure.colour("muted"), line_width: 2, line_dash: [5, 4] });
+    this.chosen = figure.glyph("Line", ["x", "y"], { line_color: figure.colour("accent"), line_width: 2 });
+  }
+
+  /** `points` are [labels, error with those chosen, error with random ones]. */
+  draw(points) {
+    const { x, chosen, random } = columns(["x", "chosen", "random"], points);
+    this.chosen.data = { x, y: chosen };
+    this.random.data = { x, y: random };
+    const { x_range, y_range } = this.figures[0].plot;
+    x_range.setv({ start: 0, end: Math.max(10, ...x) });
+    y_range.setv({ start: 0, end: 1.1 * Math.max(0.001, ...chosen, ...random) });
+  }
+}
