@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import bshmm_jax as bs
-from bshmm_jax.models.base import Frozen
+from bshmm_jax._pytrees import Frozen
 
 # The title of each layer of the package, in the order of the page.
 SECTIONS = {

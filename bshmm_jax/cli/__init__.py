@@ -6,14 +6,25 @@ They print results on stdout and progress on stderr, and raise `ValueError` on b
 
 import contextlib
 import os
+import re
+import signal
+import socket
 import sys
+import threading
+import time
+import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import platformdirs
 import typer
 
+from bshmm_jax._version import VERSION
 from bshmm_jax.cli import data, fit, info, page, sweeps
+
+# After Ctrl-C, a command has this long to save its work and leave by itself.
+_SECONDS_OF_GRACE = 1.5
 
 app = typer.Typer(
     add_completion=False,
@@ -36,9 +47,7 @@ app.command()(info.info)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"bshmm {version('bshmm-jax')}")
+        print(f"bshmm {VERSION}")
         raise typer.Exit
 
 
@@ -63,8 +72,43 @@ def _keep_compiled_programs() -> None:
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
+def _heal_the_cache() -> None:
+    """JAX warns of a damaged entry in its cache at every run, and never replaces it."""
+    show = warnings.showwarning
+
+    def heal_or_show(message: Any, *details: Any, **more: Any) -> None:
+        name = re.match(
+            r"Error reading persistent compilation cache entry for '(\w+)'", str(message)
+        )
+        if not name or not (folder := os.environ.get("JAX_COMPILATION_CACHE_DIR")):
+            return show(message, *details, **more)
+        for entry in Path(folder).glob(f"{name[1]}-*-cache"):
+            with contextlib.suppress(OSError):
+                entry.unlink()
+
+    warnings.showwarning = heal_or_show
+
+
+def _obey_ctrl_c() -> None:
+    """Python handles a signal only between its own steps, and one call into XLA can take minutes."""
+    listener, alarm = socket.socketpair()
+    alarm.setblocking(False)
+    signal.set_wakeup_fd(alarm.detach())
+
+    def watch() -> None:
+        while listener.recv(1)[0] != signal.SIGINT:
+            pass
+        time.sleep(_SECONDS_OF_GRACE)
+        os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run `bshmm` on `arguments` (by default the process's own) and return its exit status."""
+    if arguments is None:  # the process is this command's own
+        _obey_ctrl_c()
+        _heal_the_cache()
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = typer.main.get_command(app)
     try:
@@ -91,5 +135,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print("bshmm:", " ".join(message.splitlines()), file=sys.stderr)
+    # A message may quote a file, whose control characters must not drive the terminal.
+    print("bshmm:", "".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
     return status

@@ -1,7 +1,8 @@
 """`bshmm info`."""
 
 import platform
-from importlib.metadata import version
+
+from bshmm_jax._version import VERSION
 
 
 def info() -> None:
@@ -10,9 +11,7 @@ def info() -> None:
 
     from bshmm_jax.kernels.native import library
 
-    print(
-        f"bshmm-jax {version('bshmm-jax')}, JAX {jax.__version__}, Python {platform.python_version()}"
-    )
+    print(f"bshmm-jax {VERSION}, JAX {jax.__version__}, Python {platform.python_version()}")
     print(f"devices: {jax.device_count()} x {jax.devices()[0].device_kind}")
     if reason := library.absence():
         print(f"CPU back end: scans, since {reason}")

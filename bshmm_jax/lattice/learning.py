@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
 
-from bshmm_jax._arrays import is_traced
-from bshmm_jax.chain import philox
-from bshmm_jax.lattice.model import IsingLattice, Spins, check_count, checked_images, neighbour_sum
+from bshmm_jax._arrays import is_traced, whole_number
+from bshmm_jax.lattice.model import IsingLattice, Spins, checked_images, neighbour_sum
 from bshmm_jax.lattice.posterior import gibbs_sweep
 from bshmm_jax.lattice.prior import cluster_sweep
 from bshmm_jax.learning.results import FitWarning
@@ -32,7 +31,7 @@ def fit(key: PRNGKeyArray, obs: Any, *, labels: Any = None, steps: int = 300) ->
     The estimate is the mean of the later half of the steps. Without labels, eps is taken to be
     below 1/2. It warns (`bs.FitWarning`) if the steps have not settled, or the data say too little.
     """
-    check_count(steps, "steps", 4)
+    whole_number(steps, "steps", 4)
     obs, labels, valid = checked_images(obs, labels)
     obs, labels = (x.reshape(-1, *obs.shape[-2:]) for x in (obs, labels))
     J, eps = _steps(key, obs, labels, steps)

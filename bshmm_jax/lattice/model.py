@@ -1,6 +1,5 @@
 """The lattice model, and the checks of its arguments."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +8,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, Int8
 
-from bshmm_jax._arrays import MISSING, as_array, as_codes, is_code
-from bshmm_jax.models.base import Frozen
-from bshmm_jax.models.checks import parameter, require
+from bshmm_jax._arrays import MISSING, as_array, as_codes, is_code, parameter, require
+from bshmm_jax._pytrees import Frozen
 
 MOST_PIXELS = 2048 * 2048
 
@@ -73,11 +71,6 @@ def check_shape(shape: tuple[int, ...], name: str, most: int = MOST_PIXELS) -> N
             f"{name} has images of {shape[-2]:,} x {shape[-1]:,} pixels, and the limit is "
             f"{most:,} pixels an image; cut them into tiles"
         )
-
-
-def check_count(value: Any, name: str, least: int) -> None:
-    if not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{name} is {value!r}; it is a whole number, at least {least}")
 
 
 def as_spins(

@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
 
-from bshmm_jax._arrays import first_index, is_traced, subscript
-from bshmm_jax.chain import philox
+from bshmm_jax._arrays import first_index, is_traced, subscript, whole_number
+from bshmm_jax.kernels import random
 from bshmm_jax.lattice.model import (
     IsingLattice,
     Spins,
-    check_count,
     check_model,
     checked_images,
     checkerboard,
@@ -50,8 +49,8 @@ def marginals(
     [1.0, 0.73]
     """
     check_model(model)
-    check_count(chains, "chains", 2)
-    check_count(sweeps, "sweeps", 1)
+    whole_number(chains, "chains", 2)
+    whole_number(sweeps, "sweeps", 1)
     obs, labels, valid = checked_images(obs, labels)
     mean, spread = _marginals(key, model, obs, labels, chains, sweeps)
     if not is_traced(spread) and spread.max() > MOST_DISAGREEMENT:
@@ -114,7 +113,9 @@ def draws(
 
 def over_chains(chain: Callable[[PRNGKeyArray], Array], key: PRNGKeyArray, chains: int) -> Array:
     """Random numbers are most of a sweep's cost, so each chain gets a key of the fast kind."""
-    return jax.vmap(lambda seed: chain(philox.key(seed)))(philox.seeds(key, chains))
+    return jax.vmap(lambda seed: chain(jax.random.wrap_key_data(seed, impl=random.PHILOX)))(
+        random.seeds(key, (chains,))
+    )
 
 
 def gibbs_sweep(

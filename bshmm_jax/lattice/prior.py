@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 
-from bshmm_jax.chain import philox
+from bshmm_jax._arrays import whole_number
+from bshmm_jax.kernels import random
 from bshmm_jax.lattice.model import (
     IsingLattice,
     Spins,
-    check_count,
     check_model,
     check_shape,
     checkerboard,
@@ -35,7 +35,7 @@ def sample(
     (3, 4)
     """
     check_model(model)
-    check_count(sweeps, "sweeps", 1)
+    whole_number(sweeps, "sweeps", 1)
     sizes = np.atleast_1d(shape)
     if sizes.dtype.kind not in "iu":
         raise ValueError(f"shape is {shape!r}; it is whole numbers, (..., height, width)")
@@ -51,7 +51,11 @@ def _sample(
 
     def image(seed: Array) -> Spins:
         def sweep(step: Int[Array, ""], spins: Spins) -> Spins:
-            return cluster_sweep(jax.random.fold_in(philox.key(seed), step), model.J, spins)
+            return cluster_sweep(
+                jax.random.fold_in(jax.random.wrap_key_data(seed, impl=random.PHILOX), step),
+                model.J,
+                spins,
+            )
 
         # From a ground state: a random start leaves walls behind in the ordered phase.
         return lax.fori_loop(0, sweeps, sweep, _ground_state(model.J, shape))

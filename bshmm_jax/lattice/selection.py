@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from bshmm_jax._arrays import as_array, is_traced
+from bshmm_jax._arrays import as_array, is_traced, parameter, require
 from bshmm_jax.lattice.cuts import Network, gauge
 from bshmm_jax.lattice.decoding import on_host
 from bshmm_jax.lattice.gains import errors_removed, greedy_gains
 from bshmm_jax.lattice.model import IsingLattice, check_model, checked_images
 from bshmm_jax.lattice.posterior import draws
-from bshmm_jax.models.checks import parameter, require
 
 STRATEGIES = ("gain", "entropy", "random")
 MOST_PIXELS = 1024 * 1024  # its draws are all held at once

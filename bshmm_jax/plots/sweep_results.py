@@ -1,8 +1,10 @@
 """The result of any sweep, as curves with error bars or as maps."""
 
-import importlib
+import importlib.util
 import itertools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -17,7 +19,9 @@ from bshmm_jax.sweeps.study_file import is_built_in
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 MOST_CURVES = 12
+_FEW_CURVES = len(COLOURS)
 MOST_PANELS = 36
+_LEAST_FOR_A_MAP = 6
 
 
 def sweep_result(result: xr.Dataset) -> Figure:
@@ -25,8 +29,9 @@ def sweep_result(result: xr.Dataset) -> Figure:
 
     A result with too many curves for one panel is split along its last dimensions.
     """
-    if is_built_in(result):
-        return importlib.import_module(f"{studies.__name__}.{result.attrs['study']}").draw(result)
+    own = f"{studies.__name__}.{result.attrs.get('study')}"
+    if is_built_in(result) and importlib.util.find_spec(own):
+        return importlib.import_module(own).draw(result)
 
     panels = [
         (name, place)
@@ -107,14 +112,21 @@ def _places(values: xr.DataArray) -> list[dict[str, int]]:
     """The positions along the last dimensions at which to cut `values` into panels."""
     dims = [str(dim) for dim in values.dims if values.sizes[dim] > 1]
     cut: list[str] = []
-    while len(dims) > 2 and math.prod(values.sizes[dim] for dim in dims[1:]) > MOST_CURVES:
+    while len(dims) > 2 and (
+        _are_long(values, dims[:2])
+        or math.prod(values.sizes[dim] for dim in dims[1:]) > _FEW_CURVES
+    ):
         cut.insert(0, dims.pop())
     indices = itertools.product(*(range(values.sizes[dim]) for dim in cut))
     return [dict(zip(cut, index, strict=True)) for index in indices]
 
 
+def _are_long(values: xr.DataArray, dims: Sequence[Any]) -> bool:
+    return all(_is_numeric(values[dim]) and values.sizes[dim] >= _LEAST_FOR_A_MAP for dim in dims)
+
+
 def _is_map(values: xr.DataArray) -> bool:
-    return values.ndim == 2 and values.shape[1] > MOST_CURVES
+    return values.ndim == 2 and (values.shape[1] > MOST_CURVES or _are_long(values, values.dims))
 
 
 def _is_numeric(labels: xr.DataArray) -> bool:

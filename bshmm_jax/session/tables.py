@@ -237,7 +237,7 @@ class TableLoop:
             states = self.table.symbols(column, self.names)
         except ValueError as error:
             raise ValueError(
-                f"{error}, or rename the states in --names or the model file"
+                f"{error}, or rename the states in the model file or --names"
             ) from None
         if (states == MISSING).all():
             raise ValueError(f"{self.table.path}: column {quoted(column)} is empty")

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from bshmm_jax._version import VERSION
 from bshmm_jax.kernels.random import GENERATOR
 from bshmm_jax.sweeps import store
 from bshmm_jax.sweeps.engine import describe_devices
@@ -60,7 +61,7 @@ class Checkpoints:
             "seed": seed,
             "generator": GENERATOR,
             "device": describe_devices(),
-            "bshmm_jax_version": version("bshmm-jax"),
+            "bshmm_jax_version": VERSION,
             "jax_version": version("jax"),
             "jaxlib_version": version("jaxlib"),
         }
@@ -70,12 +71,17 @@ class Checkpoints:
         if self._file is None or not content:
             return
         summary, state = store.read_checkpoint(content, self._file.path, self._identity)
-        if (reached := int(state["count"].max())) > self._realizations:
+        try:
+            if (reached := int(state["count"].max())) > self._realizations:
+                raise store.refusal(
+                    self._file.path,
+                    f"already holds {reached} realisations, more than the {self._realizations} wanted",
+                )
+            self._tally.restore(summary, state)
+        except KeyError:
             raise store.refusal(
-                self._file.path,
-                f"already holds {reached} realisations, more than the {self._realizations} wanted",
-            )
-        self._tally.restore(summary, state)
+                self._file.path, "is damaged: part of its checkpoint is missing"
+            ) from None
         self._saved = int(self._tally.count.sum())
         if self._tally.count.min() == self._realizations:  # this run's device computes nothing
             self._resumed_attributes = summary.attrs

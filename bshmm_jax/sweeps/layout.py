@@ -1,8 +1,9 @@
 """What a sweep computes: its grid, and the names, shapes and labels of its kernel's results."""
 
+import itertools
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -49,18 +50,27 @@ class Result(NamedTuple):
         return [f"{name}_{suffix}" for suffix in suffixes]
 
 
-def checked_grid(grid: Mapping[str, Any]) -> Grid:
-    """Each axis as a one-dimensional array of distinct, finite numbers."""
+def checked_grid(grid: Mapping[str, Any], static: Collection[str]) -> Grid:
+    """Each axis as a one-dimensional array of distinct, finite numbers; or if `static`, of words."""
     if not isinstance(grid, Mapping):
         raise ValueError("grid must be a dict of named axes, such as {'eps': [0.05, 0.1]}")
     axes = {name: np.atleast_1d(np.asarray(values)) for name, values in grid.items()}
+    if unknown := [name for name in static if name not in axes]:
+        raise ValueError(f"static names {unknown[0]!r}, which is no axis of the grid")
     for name, axis in axes.items():
+        if (
+            name in static
+            and axis.ndim == 1
+            and axis.dtype.kind == "U"
+            and len(set(axis)) == len(axis)
+        ):
+            continue
         if axis.size == 0:
             raise ValueError(f"grid axis {name!r} is empty; give it at least one value")
         if axis.ndim != 1 or axis.dtype.kind not in "iuf":
             raise ValueError(
                 f"grid axis {name!r} must be a flat list of numbers, since the kernel is compiled "
-                "once for all of them; for other choices return an array and label it with dims="
+                "once for all of them; for words or shapes, name the axis in static="
             )
         if not np.isfinite(axis).all() or len(np.unique(axis)) < len(axis):
             raise ValueError(f"grid axis {name!r} must hold distinct, finite values")
@@ -83,6 +93,32 @@ def parameters_at(grid: Grid, points: np.ndarray) -> dict[str, np.ndarray]:
         name: axis[index].astype(jax.dtypes.canonicalize_dtype(axis.dtype))
         for (name, axis), index in zip(grid.items(), indices, strict=True)
     }
+
+
+class Program(NamedTuple):
+    """The points that share the values of the static axes, and so one compiled program.
+
+    Attributes:
+        points: their numbers in the whole grid, in the order of `traced`'s.
+        traced: the other axes.
+    """
+
+    constants: dict[str, Any]
+    points: np.ndarray
+    traced: Grid
+
+
+def programs_of(grid: Grid, static: Collection[str]) -> Iterator[Program]:
+    numbers = np.arange(point_count(grid)).reshape([len(axis) for axis in grid.values()])
+    choices = (range(len(axis)) if name in static else [slice(None)] for name, axis in grid.items())
+    traced = {name: axis for name, axis in grid.items() if name not in static}
+    for place in itertools.product(*choices):
+        constants = {
+            name: grid[name][i].item()
+            for name, i in zip(grid, place, strict=True)
+            if name in static
+        }
+        yield Program(constants, numbers[place].ravel(), traced)
 
 
 def as_parts(kernel: Callable[..., Any], settings: Mapping[str, Any]) -> Callable[..., Parts]:

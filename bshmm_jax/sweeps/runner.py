@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import numbers
 import os
 from collections import deque
@@ -23,6 +24,7 @@ from bshmm_jax.sweeps.tally import Tally
 MOST_REALIZATIONS = 2**31
 MOST_SEED = 2**32 - 1
 MOST_POINTS = 10**7
+MOST_PROGRAMS = 1000
 
 
 def sweep(
@@ -32,6 +34,7 @@ def sweep(
     *,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
+    static: Collection[str] = (),
     dims: layout.Dims | None = None,
     keep: Collection[str] = (),
     out: str | os.PathLike[str] | None = None,
@@ -54,6 +57,8 @@ def sweep(
         seed: From 0 to 2**32 - 1.
         settings: Plain Python values for the kernel, such as a length. They are not traced, and
             are recorded in the result.
+        static: The axes that reach the kernel as plain Python values, so that they may set a shape
+            or be words. Each combination of them compiles once, and the results keep one shape.
         dims: Labels for array-valued results: `{"error": {"strategy": ["map", "active"]}}`.
         keep: The results whose value in each realisation is wanted too.
         out: A netCDF file for the result and its checkpoints. If it holds part of this sweep, or
@@ -79,8 +84,15 @@ def sweep(
         >>> result.heads.values.round(2), result.heads_se.values.round(4)
         (array([0.25, 0.5 ]), array([0.0014, 0.0016]))
     """
-    axes = layout.checked_grid(grid)
+    static = [static] if isinstance(static, str) else static
+    axes = layout.checked_grid(grid, static)
     points = _whole_number("the number of grid points", layout.point_count(axes), 1, MOST_POINTS)
+    _whole_number(
+        "the number of static points",
+        math.prod(len(axes[name]) for name in static),
+        1,
+        MOST_PROGRAMS,
+    )
     realizations = _whole_number("realizations", realizations, 1, MOST_REALIZATIONS)
     seed = _whole_number("seed", seed, 0, MOST_SEED)
     if chunk is not None:
@@ -94,10 +106,18 @@ def sweep(
         if file is not None:
             cleanup.callback(file.release)
             content = on_writer(file.claim)
-        realization = layout.as_parts(kernel, settings)
-        program, shapes = trace(realization, axes)
+        programs = list(layout.programs_of(axes, static))
+        functions = [layout.as_parts(kernel, {**settings, **each.constants}) for each in programs]
+        traces = [trace(function, programs[0].traced) for function in functions]
         kept = [keep] if isinstance(keep, str) else keep
-        tally = Tally(axes, layout.describe_results(shapes, axes, dims or {}, kept), realizations)
+        first, *others = (
+            layout.describe_results(shapes, axes, dims or {}, kept) for _, shapes in traces
+        )
+        if any(other != first for other in others):
+            raise ValueError(
+                "the kernel's results must have the same names, types and shapes at every point"
+            )
+        tally = Tally(axes, first, realizations)
         checkpoints = Checkpoints(
             file, tally, name, seed, realizations, recorded_settings, checkpoint_seconds
         )
@@ -105,15 +125,16 @@ def sweep(
         report = Progress(name, points * realizations, shown=progress and is_writer())
         cleanup.callback(report.close)
         try:
-            engine = build_engine(realization, program, axes, seed, realizations, chunk)
             if file is not None and content:
-                if changed := _changed_result(engine, tally):
+                report.say(f"{file.path} already holds {tally.count.sum():,} realisations")
+            for each, function, (jaxpr, _) in zip(programs, functions, traces, strict=True):
+                engine = build_engine(function, jaxpr, each.traced, seed, realizations, chunk)
+                if file is not None and (changed := _changed_result(engine, each.points, tally)):
                     reason = f"comes from another kernel, whose {changed!r} differs from this one's"
                     raise store.refusal(file.path, reason)
-                report.say(f"{file.path} already holds {tally.count.sum():,} realisations")
-            if tally.count.min() < realizations:
-                report.say(f"on {describe_devices()}, {engine.chunk:,} realisations at a time")
-                _run(engine, tally, realizations, checkpoints, report)
+                if tally.count[each.points].min() < realizations:
+                    report.say(f"on {describe_devices()}, {engine.chunk:,} realisations at a time")
+                    _run(engine, each.points, tally, realizations, checkpoints, report)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(checkpoints.save_on_interrupt())
             raise
@@ -127,13 +148,18 @@ def sweep(
 
 
 def _run(
-    engine: Engine, tally: Tally, realizations: int, checkpoints: Checkpoints, report: Progress
+    engine: Engine,
+    own: np.ndarray,
+    tally: Tally,
+    realizations: int,
+    checkpoints: Checkpoints,
+    report: Progress,
 ) -> None:
     done = int(tally.count.sum())
     report.start(done)
-    for start, points, results in _one_step_ahead(engine, tally.count.copy(), realizations):
+    for start, points, results in _one_step_ahead(engine, tally.count[own], realizations):
         size = min(engine.chunk, realizations - start)
-        tally.add(points, fetch(results, len(points), size))
+        tally.add(own[points], fetch(results, len(points), size))
         done += len(points) * size
         checkpoints.save_if_due()
         report.update(done)
@@ -159,11 +185,13 @@ def _one_step_ahead(
     yield from launched
 
 
-def _changed_result(engine: Engine, tally: Tally) -> str | None:
+def _changed_result(engine: Engine, own: np.ndarray, tally: Tally) -> str | None:
     """Recompute a few stored realisations: an edited kernel keeps its name and its settings."""
-    started = np.flatnonzero(tally.count)
-    for points in np.unique(started[[0, -1]])[:, None]:
-        if name := tally.differing_result(points, fetch(engine.launch(0, points), 1, engine.chunk)):
+    started = np.flatnonzero(tally.count[own])
+    for points in np.union1d(started[:1], started[-1:])[:, None]:
+        if name := tally.differing_result(
+            own[points], fetch(engine.launch(0, points), 1, engine.chunk)
+        ):
             return name
     return None
 

@@ -16,6 +16,7 @@ import xarray as xr
 FORMAT = "bshmm-sweep"
 FORMAT_VERSION = 1
 STATE_GROUP = "checkpoint"
+_ATTRIBUTES = ("format_version", "study", "settings", "realizations", "complete")
 
 
 def read_result(path: str | os.PathLike[str]) -> xr.Dataset:
@@ -31,11 +32,13 @@ def _summary(content: bytes, path: str | os.PathLike[str]) -> xr.Dataset:
     summary = _load(content, path, group=None)
     if summary.attrs.get("format") != FORMAT:
         raise ValueError(f"{path} is a netCDF file, but not the result of a sweep")
-    if (version := summary.attrs["format_version"]) > FORMAT_VERSION:
+    if (version := summary.attrs.get("format_version", 0)) > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this bshmm_jax reads up to "
             f"{FORMAT_VERSION}; upgrade bshmm_jax"
         )
+    if missing := [name for name in _ATTRIBUTES if name not in summary.attrs]:
+        raise ValueError(f"{path} is damaged: it lacks the attribute {missing[0]!r}")
     return summary
 
 
@@ -52,7 +55,7 @@ def read_checkpoint(
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """The summary and state in `content`, provided that they come from the run `identity`."""
     summary, state = _summary(content, path), _load(content, path, STATE_GROUP)
-    stored, wanted = json.loads(state.attrs["identity"]), json.loads(json.dumps(identity))
+    stored, wanted = json.loads(state.attrs.get("identity", "{}")), json.loads(json.dumps(identity))
     for key in wanted | stored:
         if stored.get(key) != wanted.get(key):
             there, here = (reprlib.repr(run.get(key)) for run in (stored, wanted))

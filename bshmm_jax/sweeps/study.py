@@ -17,6 +17,7 @@ class Rule(NamedTuple):
 
     expected: str
     clean: Callable[[Any], Any]
+    is_list: bool = False
 
     def apply(self, key: str, value: Any) -> Any:
         if (cleaned := self.clean(value)) is None:
@@ -30,7 +31,7 @@ class Study(NamedTuple):
     Attributes:
         kernel: `kernel(key, **point, **settings)`.
         axes: The rule for the values of each grid axis, in the order of the result's dimensions.
-        settings: The rule for each setting.
+        settings: The rule for each setting. One that is no list may be a grid axis instead.
         dims: Given the settings, the labels of the array-valued results. It raises `ValueError`
             for settings that do not go together.
         keep: The results to keep for each realisation.
@@ -82,7 +83,7 @@ def list_of(item: Rule) -> Rule:
         items = [item.clean(value) for value in values]
         return items if items and None not in items and len(set(items)) == len(items) else None
 
-    return Rule(f"a list of distinct values, each {item.expected}", clean)
+    return Rule(f"a list of distinct values, each {item.expected}", clean, is_list=True)
 
 
 PROBABILITY_BELOW_HALF = number(0, 0.5)

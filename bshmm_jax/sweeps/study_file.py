@@ -88,7 +88,8 @@ def run_study(
         run.realizations,
         seed=run.seed,
         settings=run.settings,
-        dims=run.study.dims(run.settings),
+        static=[axis for axis in run.grid if axis in run.study.settings],
+        dims=run.study.dims({axis: values[0] for axis, values in run.grid.items()} | run.settings),
         keep=run.study.keep,
         out=out,
         name=run.name,
@@ -113,12 +114,20 @@ def load_study(source: str | os.PathLike[str], changes: Mapping[str, Any]) -> St
         layers = [_checked(study, _read(_defaults_path(name))), _checked(study, table)]
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    values = layers[0] | layers[1] | _checked(study, changes)
+    values: dict[str, Any] = {}
+    for layer in *layers, _checked(study, changes):
+        for key in study.settings:  # the last to set it says whether it is a setting or an axis
+            if len(given := {f"grid.{key}", f"settings.{key}"} & set(layer)) == 2:
+                raise ValueError(f"{key} is both in [grid] and in [settings]; drop one")
+            if given:
+                values.pop(f"grid.{key}", None)
+        values |= layer
+    axes = [key for key in (*study.axes, *study.settings) if f"grid.{key}" in values]
     return StudyRun(
         name,
         study,
-        grid={axis: values[f"grid.{axis}"] for axis in study.axes},
-        settings={key: values[f"settings.{key}"] for key in study.settings},
+        grid={axis: values[f"grid.{axis}"] for axis in axes},
+        settings={key: values[f"settings.{key}"] for key in study.settings if key not in axes},
         realizations=values["realizations"],
         seed=values["seed"],
     )
@@ -135,6 +144,8 @@ def _read(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("this is not UTF-8 text; save the study file as UTF-8") from None
+    except RecursionError:
+        raise ValueError("this is nested too deeply to be a study file") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"this is not valid TOML: {error}") from None
 
@@ -149,7 +160,11 @@ def _checked(study: Study, table: Mapping[str, Any]) -> dict[str, Any]:
     _check_keys("", table, ["study", *_COUNTS, "grid", "settings"], homes)
     values = {key: rule.apply(key, table[key]) for key, rule in _COUNTS.items() if key in table}
     for section, rules, read in [
-        ("grid", study.axes, _axis),
+        (
+            "grid",
+            {**study.axes, **{k: r for k, r in study.settings.items() if not r.is_list}},
+            _axis,
+        ),
         ("settings", study.settings, Rule.apply),
     ]:
         entries = table.get(section, {})

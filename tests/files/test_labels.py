@@ -7,6 +7,7 @@ import pytest
 from bshmm_jax import MISSING
 from bshmm_jax.files import label_form, read_labels, read_table, write_table
 from bshmm_jax.files.answers import AnswerFile, check_holds_no_labels
+from bshmm_jax.files.labels import Answer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DATA = (FIXTURES / "data_v1.csv").read_text()
@@ -102,7 +103,7 @@ def test_rows_added_below_do_not_spoil_labels(save):
         (DATA, "motion,label\nyes,in\n", "row 2 matches 2 rows"),
         (DATA, "who,label\nme,in\n", "does not say which rows it labels"),
         (DATA, "row,state\n2,in\n", "no column 'label'"),
-        (DATA, LABELS.replace("v1 ", "v2 "), "label file of version 2"),
+        (DATA, LABELS.replace("v1 ", "v3 "), "label file of version 3"),
     ],
 )
 def test_labels_that_do_not_fit_are_refused(save, data, labels, cause):
@@ -122,21 +123,24 @@ def test_a_shift_is_noticed_where_all_labelled_rows_look_alike(save, tmp_path):
 )
 def test_answers_are_added_in_the_layout_of_the_file_and_can_be_taken_back(save, table, before):
     path = save(before, "labels.csv")
-    answers = AnswerFile(path, table)
-    answers.append(filled(table, [2], ["in"]))
-    answers.append(filled(table, [0], ["out"]))
+    answers = AnswerFile(path, table, STATES, obs="motion")
+    answers.add(Answer(2, 2, "in"))
+    answers.add(Answer(0, 0, "out"))
     assert read_labels(path, table).states(STATES).tolist() == EXPECTED
-    answers.take_back()
-    answers.take_back()
-    assert path.read_bytes() == before.encode()
+    answers.undo()
+    answers.undo()
+    assert [answer.label for answer in answers.answers()] == ["?"] * bool(before)
+    assert path.read_text().startswith(before.partition("\r")[0].partition("\n")[0])
 
 
 def test_taking_back_spares_what_another_program_added(tmp_path, table):
-    mine, theirs = (AnswerFile(tmp_path / "labels.csv", table) for _ in range(2))
-    mine.append(filled(table, [2], ["in"]))
-    theirs.append(filled(table, [0], ["out"]))
-    with pytest.raises(ValueError, match="changed by another program"):
-        mine.take_back()
+    mine, theirs = (
+        AnswerFile(tmp_path / "labels.csv", table, STATES, obs="motion") for _ in range(2)
+    )
+    mine.add(Answer(2, 2, "in"))
+    mine.add(Answer(1, 1, "in"))
+    theirs.add(Answer(0, 0, "out"))
+    mine.undo()
     assert read_labels(mine.path, table).states(STATES).tolist() == EXPECTED
 
 

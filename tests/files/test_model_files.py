@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bshmm_jax as bs
-from bshmm_jax.files import NamedModel, _model_file, read_model, read_table, write_model
+from bshmm_jax.files import NamedModel, model_file, read_model, read_table, write_model
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CHAIN = ([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]])
@@ -106,7 +106,7 @@ def test_a_refusal_names_the_file_and_the_cause(save, content, cause):
 
 
 def test_a_huge_file_is_refused(monkeypatch):
-    monkeypatch.setattr(_model_file, "MAX_BYTES", 100)
+    monkeypatch.setattr(model_file, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="past the limit of 100 bytes"):
         read_model(FIXTURES / "categorical_v1.json")
 

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from bshmm_jax import MISSING
-from bshmm_jax.files import _grid, read_table
+from bshmm_jax.files import _grid, _workbook, read_table
 
 CLEAN = "room,lux,motion\na,0.5,0\nb,1200.25,1\na,,\nb,-3,1\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -216,7 +216,7 @@ def test_a_limit_is_the_largest_size_that_is_read(save, monkeypatch, limit, valu
 def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "d.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet", " " * 10_000)
-    monkeypatch.setattr(_grid, "MAX_WORKBOOK_BYTES", 9_999)
+    monkeypatch.setattr(_workbook, "MAX_WORKBOOK_BYTES", 9_999)
     with pytest.raises(ValueError, match="unpacked workbook"):
         read_table(tmp_path / "d.xlsx")
 

@@ -29,7 +29,7 @@ STRATEGY_STYLES = {
         MARKERS,
         strict=True,
     )
-}
+} | {"optimal": {"label": "optimal", "color": "#7A3E9D", "marker": "h"}}
 
 
 def percent_curve(ax: Axes, row: xr.Dataset, name: str, **style: Any) -> None:

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Int32, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, Int32, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax import kernels
+from bshmm_jax.active.planning import TRACED_WINDOW, Planner
+from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.base import Model
 from bshmm_jax.sweeps.studies._sites import count
 
 # "spread_entropy" tells how much of the lead of "gain" comes from keeping its labels apart.
-ANY_MODEL = ("gain", "spread_entropy", "entropy", "margin", "uniqueness", "random")
+ANY_MODEL = ("gain", "spread_entropy", "entropy", "margin", "uniqueness", "random", "optimal")
 BINARY_ONLY = ("marginal_gain", "domains")
 
 
@@ -28,18 +30,18 @@ def errors_left(
     path = bs.viterbi(model, obs)
     labels = jnp.array([round(share * len(states)) for share in budgets], jnp.int32)
 
-    def score(name: str) -> Float[Array, " N"]:
+    def masks(name: str) -> Bool[Array, "budget N"]:
+        if name == "optimal":
+            planner = Planner(Problem.of(model, obs, None, None), "map", TRACED_WINDOW, None, None)
+            return jax.lax.map(lambda budget: planner.plan(budget, False).mask, labels)
         strategy = name.removeprefix("spread_")
         spread = None if strategy == name else True
-        return bs.select(model, obs, 0, strategy=strategy, spread=spread, key=key).score
+        # A ranking serves every budget.
+        score = bs.select(model, obs, 0, strategy=strategy, spread=spread, key=key).score
+        return jax.lax.map(lambda budget: kernels.best_sites(score, budget, "auto"), labels)
 
-    # A ranking serves every budget, and one loop compiles the second decoding once for all.
-    scores = jnp.stack([score(name) for name in strategies])
-
-    def errors_after(case: Int[Array, ""]) -> Int32[Array, ""]:
-        strategy, budget = jnp.divmod(case, len(budgets))
-        asked = kernels.best_sites(scores[strategy], labels[budget], "auto")
+    def errors_after(asked: Bool[Array, " N"]) -> Int32[Array, ""]:
         return count(bs.viterbi(model, obs, labels=bs.reveal(states, asked), prefer=path) != states)
 
-    after = jax.lax.map(errors_after, jnp.arange(len(strategies) * len(budgets)))
+    after = jax.lax.map(errors_after, jnp.concatenate([masks(name) for name in strategies]))
     return count(path != states), after.reshape(len(strategies), len(budgets))
