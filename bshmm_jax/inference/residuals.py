@@ -29,7 +29,8 @@ def _residuals(
         values = jnp.where(is_gap(obs), jnp.nan, obs).astype(model.dtype)
         below = model.emission_family().cdf(values)
         if shares is not None:
-            below -= shares[:, None] * (below - model.emission_family().cdf(values - 1))
+            step = below - model.emission_family().cdf(values - (shares > 0))
+            below -= shares[:, None] * step
         chance = (jnp.expand_dims(forecast, range(2, below.ndim)) * below).sum(1)
         least = jnp.finfo(chance.dtype).eps
         return jnp.where(jnp.isnan(values), jnp.nan, ndtri(jnp.clip(chance, least, 1 - least)))

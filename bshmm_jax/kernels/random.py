@@ -20,7 +20,9 @@ _KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 
 
 def _multiplied(x: UInt32[Array, "*shape"], factor: int) -> tuple[Array, Array]:
-    """The high and low words of the product, from products of halves."""
+    """The high and low words of the product; where `mulhi` would not compile, by halves."""
+    if jax.device_count() == 1 or jax.__version_info__ >= (0, 12):
+        return jax.lax.mulhi(x, np.uint32(factor)), x * np.uint32(factor)
     (x1, x0), (f1, f0) = (x >> 16, x & 0xFFFF), map(np.uint32, divmod(factor, 2**16))
     cross = x1 * f0 + (x0 * f0 >> 16)
     return x1 * f1 + (cross >> 16) + ((x0 * f1 + (cross & 0xFFFF)) >> 16), x * np.uint32(factor)
@@ -70,6 +72,10 @@ def seeds(key: PRNGKeyArray, batch: tuple[int, ...]) -> UInt32[Array, "*batch 2"
     return jax.random.bits(key, (*batch, 2), jnp.uint32)
 
 
+def key_of(seed: UInt32[Array, " 2"]) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(seed, impl=PHILOX)
+
+
 def bits(seeds: UInt32[Array, "*batch 2"], count: int) -> UInt32[Array, "*batch count"]:
     return jnp.vectorize(lambda seed: _random_bits(seed, 32, (count,)), signature="(2)->(n)")(seeds)
 
@@ -80,6 +86,6 @@ def with_key(function: Callable[[PRNGKeyArray], Any], seed: UInt32[Array, " 2"])
     That is a Philox key, unless it calls `jax.random.poisson`, which takes Threefry keys alone.
     """
     try:
-        return function(jax.random.wrap_key_data(seed, impl=PHILOX))
+        return function(key_of(seed))
     except NotImplementedError:
         return function(jax.random.wrap_key_data(seed, impl="threefry2x32"))

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
 
 from bshmm_jax._arrays import is_traced, whole_number
+from bshmm_jax.kernels import random
 from bshmm_jax.lattice.model import IsingLattice, Spins, checked_images, neighbour_sum
 from bshmm_jax.lattice.posterior import gibbs_sweep
 from bshmm_jax.lattice.prior import cluster_sweep
@@ -54,7 +55,7 @@ def _steps(
     """J and eps after each step."""
     copies = min(-(-LEAST_PIXELS // obs.size), 64)
     obs, labels = (jnp.tile(x, (copies, 1, 1)) for x in (obs, labels))
-    keys = jax.vmap(philox.key)(philox.seeds(key, len(obs)))
+    keys = jax.vmap(random.key_of)(random.seeds(key, (len(obs),)))
 
     def step(state: tuple[IsingLattice, Stack, Stack], number: Int[Array, ""]) -> tuple[Any, Any]:
         model, posterior, prior = state

@@ -113,9 +113,7 @@ def draws(
 
 def over_chains(chain: Callable[[PRNGKeyArray], Array], key: PRNGKeyArray, chains: int) -> Array:
     """Random numbers are most of a sweep's cost, so each chain gets a key of the fast kind."""
-    return jax.vmap(lambda seed: chain(jax.random.wrap_key_data(seed, impl=random.PHILOX)))(
-        random.seeds(key, (chains,))
-    )
+    return jax.vmap(lambda seed: chain(random.key_of(seed)))(random.seeds(key, (chains,)))
 
 
 def gibbs_sweep(

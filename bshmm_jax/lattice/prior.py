@@ -52,7 +52,7 @@ def _sample(
     def image(seed: Array) -> Spins:
         def sweep(step: Int[Array, ""], spins: Spins) -> Spins:
             return cluster_sweep(
-                jax.random.fold_in(jax.random.wrap_key_data(seed, impl=random.PHILOX), step),
+                jax.random.fold_in(random.key_of(seed), step),
                 model.J,
                 spins,
             )
@@ -60,7 +60,7 @@ def _sample(
         # From a ground state: a random start leaves walls behind in the ordered phase.
         return lax.fori_loop(0, sweeps, sweep, _ground_state(model.J, shape))
 
-    states = lax.map(image, philox.seeds(state_key, math.prod(shape[:-2]))).reshape(shape) > 0
+    states = lax.map(image, random.seeds(state_key, (math.prod(shape[:-2]),))).reshape(shape) > 0
     obs = states ^ jax.random.bernoulli(noise_key, model.eps, shape)
     return states.astype(jnp.int8), obs.astype(jnp.int8)
 

@@ -13,6 +13,7 @@ Weights = Float[Array, "n K"]
 
 _LLOYD_STEPS = 3
 _NEIGHBOURS = 4
+_ONE_IN_A_TAIL = 1000
 
 
 def standardised(features: Points) -> Points:
@@ -77,16 +78,18 @@ def guess(key: PRNGKeyArray, kind: Int[Array, ""], points: Points, states: int) 
     return _nearest(points, jnp.where(kind % 4 == 0, quantiles, clusters))
 
 
-def split_and_merged(key: PRNGKeyArray, chance: Array, points: Points, weights: Weights) -> Weights:
-    """Merges two states that are alike, and splits a wide one in their place.
+def split_and_merged(
+    key: PRNGKeyArray, turn: Int[Array, ""], points: Points, weights: Weights
+) -> Weights:
+    """Merges two states that are alike, and splits another in their place.
 
-    Args:
-        chance: 0 takes the best choice of each, and more takes others at random.
+    By turns, a wide state is halved, or a rare state is sought in the lowest or in the highest
+    values. After the first three turns, the states are chosen partly at random.
     """
     states, count = weights.shape[1], weights.sum(0)
     centres = jnp.nan_to_num(_centres(points, weights))
     spreads = jnp.nan_to_num(_centres(points**2, weights) - centres**2)
-    luck = chance * jax.random.gumbel(key, (states + 1, states), weights.dtype)
+    luck = (turn >= 3) * jax.random.gumbel(key, (states + 1, states), weights.dtype)
     # What merging adds to the sum of squares (Ward's criterion).
     loss = _distances(centres, centres) / (1 / count[:, None] + 1 / count[None])
     kept, freed = jnp.divmod(
@@ -96,7 +99,10 @@ def split_and_merged(key: PRNGKeyArray, chance: Array, points: Points, weights: 
     scatter = jnp.log(jnp.maximum(count * spreads.sum(1), 1e-9)) + luck[0]
     wide = scatter.at[jnp.stack([kept, freed])].set(-jnp.inf).argmax()
     feature = spreads[wide].argmax()
-    upper = jnp.where(points[:, feature] > centres[wide, feature], weights[:, wide], 0)
-    return (
-        weights.at[:, kept].add(weights[:, freed]).at[:, freed].set(upper).at[:, wide].add(-upper)
-    )
+    weights = weights.at[:, kept].add(weights[:, freed]).at[:, freed].set(0)
+    values = jnp.where(turn % 3 == 1, -1, 1) * points[:, feature]
+    half = (values > centres[wide, feature])[:, None] & (jnp.arange(states) == wide)[None]
+    few = -jnp.sort(-sample_of(values))
+    tail = (values >= few[len(few) // _ONE_IN_A_TAIL])[:, None]
+    taken = jnp.where(jnp.where(turn % 3 == 0, half, tail), weights, 0)
+    return (weights - taken).at[:, freed].set(taken.sum(1))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import as_sequences, is_traced, vary_like, whole_number
@@ -31,6 +31,9 @@ from bshmm_jax.models.base import Model
 _LEAVING = 0.005, 0.3
 # Rivals stop at this many times the tolerance, and only the best of them goes on.
 _ROUGHER = 1000
+# Two states that emit alike can gain likelihood from the timing alone, at the cost of a rare state
+# that the readings plainly show. Such a fit must lead by this many nats a site to be kept.
+_NATS_APART, _HANDICAP_OF_TWINS = 10, 0.02
 
 
 def _start(
@@ -44,6 +47,13 @@ def _start(
     return recipe.model(
         recipe.family.start(obs, weights, guide), jnp.where(sticky, lasting, observed)
     )
+
+
+def _has_twins(model: Any, obs: Array, weights: Array) -> Bool[Array, ""]:
+    """Whether some state's own sites hardly tell its emissions from another state's."""
+    log = jnp.nan_to_num(model.emission_family().log_evidence(obs), neginf=-1e6)
+    leads = jax.vmap(lambda w, own: w @ (own[:, None] - log), 1)(weights, log)
+    return jnp.where(jnp.eye(len(leads), dtype=bool), jnp.inf, leads).min() < _NATS_APART
 
 
 def _needs_one_state(
@@ -78,6 +88,10 @@ def _fit(
     has_states_to_move = recipe.states > 2 and not recipe.family.names_states
     last = restarts + min(restarts, recipe.states) * has_states_to_move
 
+    def marginals(model: Model) -> Float[Array, "n K"]:
+        posterior, _ = kernels.smooth(model.weigh_chain(*data), how.schedule)
+        return end_to_end(posterior.marginals, len(batch), apart, 0)
+
     def start(index: Int[Array, ""], best: Model) -> Model:
         for_points, for_guess, for_chain = jax.random.split(jax.random.fold_in(key, index), 3)
         points = guesses.standardised(
@@ -85,9 +99,7 @@ def _fit(
         )
         weights = guesses.guess(for_guess, index, points, recipe.states)
         if has_states_to_move:
-            posterior, _ = kernels.smooth(best.weigh_chain(*data), how.schedule)
-            marginals = end_to_end(posterior.marginals, len(batch), apart, 0)
-            moved = guesses.split_and_merged(for_guess, index > restarts, points, marginals)
+            moved = guesses.split_and_merged(for_guess, index - restarts, points, marginals(best))
             weights = jnp.where(index < restarts, weights, moved)
         return _start(for_chain, (index % 8 > 1) & (index < restarts), recipe, obs, weights, guide)
 
@@ -107,6 +119,9 @@ def _fit(
         reached = jnp.nan_to_num(
             fit.log_likelihoods[-1] + log_prior(fit.model, how.free, guide), nan=-jnp.inf
         )
+        if has_states_to_move and like.num_symbols is None:
+            twins = _has_twins(fit.model, obs, marginals(fit.model))
+            reached -= twins * _HANDICAP_OF_TWINS * observed_sites(like, data)
         return choose(
             (reached > score) | (index == 0) | (index == last), (fit, reached, ok), state
         ), None
@@ -148,7 +163,8 @@ def fit(
 ) -> Fit:
     """Learns a model from scratch: the best `fit_em` from `restarts` guesses at the states.
 
-    With three states or more it then tries merging two and splitting another. The history is that
+    With three states or more it then tries merging two and splitting another, and passes
+    over a fit in which two states emit the same measurements unless it is far likelier. The history is that
     of the last climb, from the best rough fit. Labels name the states. Without any, states are
     sorted by the mean of what they emit on the first channel that tells them apart, and the binary
     symmetric model has eps ≤ 1/2. `bic` compares numbers of states.

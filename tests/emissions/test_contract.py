@@ -74,6 +74,7 @@ def test_every_learner_recovers_the_parameters(name):
         fitted = bs.fit(KEY, example.fit or type(truth.emission), obs, **example.options).model
     errors = bs.standard_errors(fitted, obs, fixed="initial", **options)
     climbed = bs.fit_gradient(truth, obs, **options).model
+    few = np.where(np.arange(4000) % 50, bs.MISSING, states)
     with warnings.catch_warnings(action="ignore", category=bs.FitWarning):
         committee = bs.sample_committee(
             KEY,
@@ -81,7 +82,7 @@ def test_every_learner_recovers_the_parameters(name):
             obs,
             8,
             sweeps=60,
-            labels=np.where(np.arange(4000) % 50, bs.MISSING, states),
+            labels=options.get("labels", few),
         )
     for key, value in list(fitted.parameters_by_name().items())[1:]:
         drawn, error = committee.members.parameters_by_name()[key], np.asarray(errors[key])
