@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool
-from scipy.special import betaincinv
 
 FEWEST_AUDITS = 8
 _Z = NormalDist().inv_cdf(0.95)
@@ -23,6 +22,8 @@ def _interval(wrong: int, audits: int) -> _Interval:
 
     After one wrong answer, Wilson's own lower end would rule out the small errors that are usual.
     """
+    from scipy.special import betaincinv  # which takes long to import
+
     share, pull = wrong / audits, _Z**2 / audits
     centre = (share + pull / 2) / (1 + pull)
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)

@@ -38,6 +38,9 @@ Path = Int[AnyArray, "*batch N"]
 Seeds = UInt32[AnyArray, "*batch 2"]
 
 
+# Within `with compiling_for(platform)`, a program is known to be for that platform alone.
+compiling_for = jax.make_user_context(None)
+
 _identity = jax.jit(lambda x: x)
 
 
@@ -55,8 +58,10 @@ def resolve(schedule: Any, arrays: PyTree) -> Schedule:
         raise ValueError(f"schedule is {schedule!r}; choose from {get_args(Schedule)}")
     if schedule == "native" and native.absence():
         raise ValueError(f'schedule is "native", but {native.absence()}')
-    if schedule != "auto" or native.absence() or is_compiling(arrays):
+    if schedule != "auto" or native.absence():
         return schedule
+    if compiling_for.value or is_compiling(arrays):
+        return "native" if compiling_for.value == "cpu" else "auto"
     placed = [x for x in jax.tree.leaves(arrays) if isinstance(x, jax.Array)]
     platforms = {device.platform for x in placed for device in x.sharding.device_set}
     return "native" if (platforms or {jax.default_backend()}) == {"cpu"} else "auto"

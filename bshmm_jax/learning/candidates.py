@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from scipy.optimize import linear_sum_assignment
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import checked_lengths, real_sites, whole_number
@@ -255,6 +254,8 @@ class Candidates:
 
     def _order(self, family: type[Emission], labels: Labels) -> Int[np.ndarray, " K"]:
         """For each name, the unsupervised state that suits its labels best."""
+        from scipy.optimize import linear_sum_assignment  # which takes long to import
+
         at = np.flatnonzero(labels.ravel() >= 0)
         suits = self._one_hot(labels.ravel()[at]).T @ np.log(self._plain[family][1][at] + 0.01)
         return linear_sum_assignment(suits + 1e-3 * np.eye(self.states), maximize=True)[1]

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from bshmm_jax._arrays import is_traced, parameter, require, vary_like
 from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.problem import Problem
-from bshmm_jax.kernels import Schedule
+from bshmm_jax.kernels import Schedule, is_compiling
 from bshmm_jax.learning.coordinates import Chart
 from bshmm_jax.learning.parameters import Free, Names, blanked, constraint_of, free_parameters
 from bshmm_jax.learning.results import warn
@@ -92,7 +92,7 @@ def _measured(problem: Problem, free: Free) -> _Curvature:
     scaled = isinstance(model, BinarySymmetricHMM) or "real" not in {
         constraint_of(model, name) for name in free
     }
-    if problem.schedule == "native" and scaled and not is_traced(arrays):
+    if problem.schedule == "native" and scaled and not is_compiling(arrays):
         with jax.enable_x64(True):
             wide = jax.tree.map(
                 lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), arrays

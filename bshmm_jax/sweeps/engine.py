@@ -10,23 +10,26 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bshmm_jax.kernels import compiling_for
 from bshmm_jax.kernels.random import PHILOX, with_key
 from bshmm_jax.sweeps import memory
 from bshmm_jax.sweeps.layout import REALIZATION, Grid, Parts, parameters_at, point_count
 from bshmm_jax.sweeps.processes import on_writer
 
 
-def _with_any_key(realization: Callable[..., Parts]) -> Callable[..., Parts]:
-    return lambda key, point: with_key(
-        lambda key: realization(key, point), jax.random.key_data(key)
-    )
+def _prepared(realization: Callable[..., Parts]) -> Callable[..., Parts]:
+    def on_these_devices(key: jax.Array, point: Any) -> Parts:
+        with compiling_for(jax.default_backend()):
+            return with_key(lambda key: realization(key, point), jax.random.key_data(key))
+
+    return on_these_devices
 
 
 def trace(realization: Callable[..., Parts], grid: Grid) -> tuple[ClosedJaxpr, Parts]:
     """The program of one realisation and the shapes of its results, without compiling anything."""
     key = jax.eval_shape(lambda: jax.random.key(0, impl=PHILOX))
     point = {name: values[0] for name, values in parameters_at(grid, np.zeros(1, int)).items()}
-    return jax.make_jaxpr(_with_any_key(realization), return_shape=True)(key, point)
+    return jax.make_jaxpr(_prepared(realization), return_shape=True)(key, point)
 
 
 def describe_devices() -> str:
@@ -48,7 +51,7 @@ class Engine:
             indices = first + jnp.arange(lanes, dtype=jnp.uint32)
             root = jax.random.key(seed, impl=PHILOX)
             keys = jax.vmap(jax.random.fold_in, (None, 0))(root, indices)
-            at_point = jax.vmap(_with_any_key(realization), (0, None))
+            at_point = jax.vmap(_prepared(realization), (0, None))
             if width > 1:
                 return jax.vmap(at_point, (None, 0))(keys, points)
             # Unbatched parameters let a kernel take its branches instead of running them all.

@@ -60,6 +60,12 @@ def draw_best_path(chain: Chain, seeds: Seeds) -> tuple[Path, Ok]:
     return _decode("draw_best_path", chain, seeds)
 
 
+def losses(chain: Chain) -> tuple[Float[Array, "*batch N K"], Ok]:
+    result = (chain.shape[-1], chain.num_states), chain.dtype
+    values, ok = call("losses", chain.shape[:-1], _operands(chain), [result])
+    return values, ok
+
+
 def _infer(chain: Chain, *wanted: str, causal: bool = False, slopes: bool = False) -> list[Array]:
     """The log-likelihood, the `wanted` results of the forward-backward algorithm, and `ok`."""
     sites, states = chain.shape[-1], chain.num_states

@@ -49,7 +49,12 @@ struct Sequence {
 
   // Writes the site's evidence with its label, and returns whether both are valid.
   template <class Out>
-  bool weigh(Index site, Index count, Out& out) const {
+  [[gnu::always_inline]] bool weigh(Index site, Index count, Out& out) const {
+    if (const int symbol = table && !labels ? obs[site] : -1; symbol >= 0 && symbol < symbols) {
+      bool valid = true;
+      for (Index k = 0; k < count; ++k) valid &= (out[k] = table[k * symbols + symbol]) < kInfinity<T>;
+      return valid;
+    }
     bool valid = !labels || is_code(labels[site], count);
     for (Index k = 0; k < count; ++k) {
       const T log = log_evidence(site, k);
@@ -149,7 +154,7 @@ struct Decoding {
 
 // Turns a site's evidence into its best-path scores, relative to the best. False if there is none.
 template <class Scores>
-bool advance(const Scores& before, Scores& here, Index states) {
+[[gnu::always_inline]] inline bool advance(const Scores& before, Scores& here, Index states) {
   auto top = here[0], best = before[0] - kInfinity<float>;
   for (Index k = 1; k < states; ++k) top = std::max(top, here[k]);
   for (Index k = 0; k < states; ++k) best = std::max(best, here[k] = before[k] + (here[k] - top));

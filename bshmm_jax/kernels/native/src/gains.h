@@ -57,6 +57,34 @@ struct LabelGains {
   }
 };
 
+// With two states, a label that contradicts the path s at t flips a stretch of sites j around it.
+// In spins, E(x_j | x_t) = m_j + b_j (x_t - m_t), where the slope b_j is a product over the bonds
+// between. So the overlap grows by 2 ((s_t + m_t) sum(s_j b_j) - sum(s_j m_j)).
+template <bool Backward, class T>
+bool add_side_of_two(const LabelGains<T, 2>& job) {
+  const Sequence<T> scores = job.scores;
+  PerState<T, 2> before(2), here(2);
+  for (Index k = 0; !Backward && k < 2; ++k) before[k] = scores.initial[k];
+  constexpr Index kBehind = Backward ? 1 : 2, kAhead = Backward ? 2 : 1;
+  T agreement = 0, slopes = 0;
+  for (Index step = 0; step + 1 < scores.length; ++step) {
+    const Index site = Backward ? scores.length - 1 - step : step, onward = Backward ? site - 1 : site + 1;
+    const Index state = job.path[site], next = job.path[onward];
+    if (((state | next) & ~1) || !scores.weigh(site, 2, here) || !advance(before, here, 2)) return false;
+    const T *bond = scores.bond(std::min(site, onward)), *pair = job.pairs + 4 * std::min(site, onward);
+    const T ways[4] = {here[0] + bond[0], here[0] + bond[kAhead], here[1] + bond[kBehind], here[1] + bond[3]};
+    const T best[2] = {before[0] = std::max(ways[0], ways[2]), before[1] = std::max(ways[1], ways[3])};
+    const T crosses = T(ways[2 * state + 1 - next] < least_tied(best[1 - next], job.tolerance));
+    const T *own = job.marginals + 2 * site, *p = job.marginals + 2 * onward;
+    const T least = std::numeric_limits<T>::min();
+    const T slope = pair[3] / std::max(p[1], least) - pair[kBehind] / std::max(p[0], least);
+    agreement = crosses * (agreement + own[state] - own[1 - state]);
+    slopes = crosses * slope * (slopes + T(2 * state - 1));
+    job.gain[onward] += 2 * p[1 - next] * (2 * p[next] * T(2 * next - 1) * slopes - agreement);
+  }
+  return true;
+}
+
 template <class T>
 void label_gains(Call& call, bool whole) {
   const Chain<T> chain(call);
@@ -77,7 +105,11 @@ void label_gains(Call& call, bool whole) {
     with_two_states(K, [&](auto fixed) {
       if (!ok) return;
       const LabelGains<T, fixed> sides{chain[row], tie_tolerance<T>(whole), path, p, pairs[row], gain};
-      ok = sides.template add_side<false>() && sides.template add_side<true>();
+      if constexpr (fixed == 2) {
+        ok = add_side_of_two<false>(sides) && add_side_of_two<true>(sides);
+      } else {
+        ok = sides.template add_side<false>() && sides.template add_side<true>();
+      }
       const Index states = fixed ? fixed : K;
       for (Index site = 0; site < sides.scores.length; ++site) {
         for (Index k = 0; k < states; ++k) wrong[site] += T(k != path[site]) * p[site * states + k];

@@ -23,6 +23,7 @@ void run(Call& call, std::string_view operation, bool flag) {
   if (operation == "horizons") return horizons<T>(call, flag);
   if (operation == "onward_gains") return onward_gains<T>(call, flag);
   if (operation == "priced_batch") return priced_batch<T>(call);
+  if (operation == "losses") return losses<T>(call);
   if (operation == "links") return links<T>(call);
   if (operation == "discounted") return discounted<T>(call);
   if (operation == "best_sites") return best_sites<T>(call);

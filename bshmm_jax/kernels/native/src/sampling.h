@@ -1,24 +1,45 @@
 // Random paths: of a Markov chain, and among the best paths of a chain with evidence.
 #pragma once
 
-#include "chain.h"
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "binary_viterbi.h"
 
 namespace bshmm {
 
 using Word = std::uint32_t;
 
-// The word at one position of a seed's stream, by Philox4x32-10 (Salmon et al., 2011).
-inline Word random_word(Word key0, Word key1, Word position) {
-  Word x0 = 0, x1 = position, x2 = 0, x3 = 0;
+using Long = std::uint64_t;
+using Longs = Vector<Long>;
+
+// The product of each number's low word and a constant. GCC does not find the instruction itself.
+inline Long widened_product(Long x, Word factor) { return Long{static_cast<Word>(x)} * factor; }
+inline Longs widened_product(Longs x, Word factor) {
+#ifdef __AVX2__
+  return same_bits<Longs>(_mm256_mul_epu32(same_bits<__m256i>(x), _mm256_set1_epi64x(factor)));
+#else
+  return Longs{widened_product(x[0], factor), widened_product(x[1], factor)};
+#endif
+}
+
+// The words at these positions of a seed's stream, by Philox4x32-10 (Salmon et al., 2011). Each
+// is the low half of a number whose high half means nothing.
+template <class V>
+V random_words(Word key0, Word key1, V position) {
+  V x0{}, x1 = position, x2{}, x3{};
 #pragma GCC unroll 10
   for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53} * x0, second = std::uint64_t{0xCD9E8D57} * x2;
-    x0 = static_cast<Word>(second >> 32) ^ x1 ^ key0;
-    x1 = static_cast<Word>(second);
-    x2 = static_cast<Word>(first >> 32) ^ x3 ^ key1;
-    x3 = static_cast<Word>(first);
+    const V first = widened_product(x0, 0xD2511F53), second = widened_product(x2, 0xCD9E8D57);
+    x0 = (second >> 32) ^ x1 ^ Long{key0}, x1 = second;
+    x2 = (first >> 32) ^ x3 ^ Long{key1}, x3 = first;
   }
   return x0 ^ x1 ^ x2 ^ x3;
+}
+
+inline Word random_word(Word key0, Word key1, Index position) {
+  return static_cast<Word>(random_words(key0, key1, static_cast<Long>(position)));
 }
 
 // The likeliest state takes the top of the unit interval, so rounding never picks a weight of 0.
@@ -44,14 +65,16 @@ inline void draw_flips(Call& call, bool walk) {
     constexpr Index kBlock = 256;
     const Word key0 = seeds[row][0], key1 = seeds[row][1], *threshold = thresholds[row];
     std::int8_t* out = flips[row];
-    Word words[kBlock], parity = 0;
+    Longs words[kBlock / kLanes<Long>], position{};
+    for (int lane = 0; lane < kLanes<Long>; ++lane) position[lane] = lane;
+    std::int8_t parity = 0;
     for (Index start = 0; start < length; start += kBlock) {
       const Index size = std::min(kBlock, length - start);
-      for (Word i = 0; i < static_cast<Word>(size); ++i) words[i] = random_word(key0, key1, static_cast<Word>(start) + i);
-      for (Index i = 0; i < size; ++i) {
-        parity = (walk ? parity : 0) ^ static_cast<Word>(words[i] < threshold[varies * (start + i)]);
-        out[start + i] = static_cast<std::int8_t>(parity);
-      }
+      for (Index i = 0; i * kLanes<Long> < size; ++i, position += kLanes<Long>) words[i] = random_words(key0, key1, position);
+      const auto* word = reinterpret_cast<const Long*>(words);
+      for (Index i = 0; varies && i < size; ++i) out[start + i] = static_cast<std::int8_t>(static_cast<Word>(word[i]) < threshold[start + i]);
+      for (Index i = 0; !varies && i < size; ++i) out[start + i] = static_cast<std::int8_t>(static_cast<Word>(word[i]) < threshold[0]);
+      for (Index i = 0; walk && i < size; ++i) out[start + i] = parity = static_cast<std::int8_t>(parity ^ out[start + i]);
     }
   });
 }
@@ -70,7 +93,7 @@ void draw_states(Call& call) {
     const Codes path = paths[row];
     const T *weights = initial[row], *bond = transition[row];
     for (Index site = 0; site < length; ++site) {
-      const int state = draw(weights, K, random_word(seed[0], seed[1], static_cast<Word>(site)));
+      const int state = draw(weights, K, random_word(seed[0], seed[1], site));
       path.set(site, state);
       if (site + 1 < length) weights = bond + ((bonds > 1 ? site : 0) * K + state) * K;
     }
@@ -138,7 +161,7 @@ class TiedPaths {
         double total = 0;
         for (Index i = 0; i < K; ++i) total += scores[i] >= least ? ways[i] : 0;
         for (Index i = 0; i < K; ++i) odds[i] = scores[i] >= least ? T(ways[i] / total) : 0;
-        state = break_tie(&odds[0], seed, static_cast<Word>(site), last);
+        state = draw(&odds[0], K, random_word(seed[0], seed[1], site));
       }
       path.set(site, state);
     }
@@ -147,19 +170,45 @@ class TiedPaths {
  private:
   Index states() const { return Fixed ? Fixed : sequence_.states; }
 
-  // A binary symmetric model in a low regime has a rule of its own, which seeds depend on.
-  int break_tie(const T* odds, const Word* seed, Word site, bool last) const {
-    const T flip = whole_ ? -sequence_.transition[1] : 0;
-    const Word word = random_word(seed[0], seed[1], site);
-    if (!(flip > 0 && flip <= 42 && sequence_.table[1] == -4)) return draw(odds, states(), word);
-    return static_cast<T>((last ? random_word(~seed[0], ~seed[1], 0) : word) >> 8) * T(0x1p-24) < odds[1];
-  }
-
   const Sequence<T> sequence_;
   bool whole_;
   T* scores_;
   double* counts_;
 };
+
+// The same in the whole numbers of binary_viterbi.h, with the rule for ties that seeds depend on.
+// On the way forward, `path` holds each site's state, or 2 where it copies the next site's.
+template <class T>
+bool draw_binary_path(const Sequence<T>& sequence, const Word* seed, std::int8_t* path) {
+  const int flip = static_cast<int>(-sequence.transition[1]);
+  const std::int8_t *obs = sequence.obs.narrow, *labels = sequence.labels.narrow;
+  double zero = 1, one = 1;  // the numbers of best paths into the two states
+  const auto draws_one = [&](Word word) { return static_cast<T>(word >> 8) * T(0x1p-24) < static_cast<T>(one / (zero + one)); };
+  bool valid = true;
+  int lead = 0;
+  for (Index site = 0; site < sequence.length; ++site) {
+    const int symbol = obs[site], label = labels ? labels[site] : kMissing;  // NOLINT(bugprone-signed-char-misuse)
+    valid &= is_code(symbol, 2) && is_code(label, 2);
+    const int field = label >= 0 ? (2 * label - 1) * (2 * flip + 1) : symbol >= 0 ? 8 * symbol - 4 : 0;
+    lead = std::clamp(lead, -flip, flip) + field;
+    if (site + 1 == sequence.length) break;
+    path[site] = static_cast<std::int8_t>(2 - (lead > flip) - 2 * (lead < -flip));
+    if (std::abs(lead) == flip) {
+      if (draws_one(random_word(seed[0], seed[1], site)) == (lead > 0)) path[site] = static_cast<std::int8_t>(lead > 0);
+      const double total = zero + one;
+      zero = lead > 0 ? 1 : std::max(zero / total, 1e-300), one = lead > 0 ? std::max(one / total, 1e-300) : 1;
+    }
+    const double counts[2] = {zero, one};
+    zero = counts[lead > flip], one = counts[lead >= -flip];
+  }
+  int state = lead != 0 ? lead > 0 : draws_one(random_word(~seed[0], ~seed[1], 0));
+  path[sequence.length - 1] = static_cast<std::int8_t>(state);
+  for (Index site = sequence.length - 1; site-- > 0;) {
+    state = (path[site] & 1) | (state & (path[site] >> 1));
+    path[site] = static_cast<std::int8_t>(state);
+  }
+  return valid;
+}
 
 template <class T>
 void draw_best_path(Call& call, bool whole) {
@@ -171,7 +220,9 @@ void draw_best_path(Call& call, bool whole) {
     using Paths = TiedPaths<T, fixed>;
     const Index cost = 8 * call.rows() * chain.sites;
     call.in_parallel<typename Paths::Memory>(call.rows(), cost, [&](auto& memory, Index row) {
-      if (call.ok(row)) {
+      if (call.ok(row) && whole && paths.is(ffi::S8) && fits_a_byte(chain[row])) {
+        call.ok(row) = draw_binary_path(chain[row], seeds[row], paths[row].narrow);
+      } else if (call.ok(row)) {
         Paths best(chain[row], whole, memory);
         call.ok(row) = best.count();
         if (call.ok(row)) best.trace_back(seeds[row], paths[row]);

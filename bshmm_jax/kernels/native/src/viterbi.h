@@ -207,4 +207,45 @@ void viterbi(Call& call, bool whole) {
   }
 }
 
+// How far the best path through each state falls short of the best. False for a bad sequence.
+template <class T, int Fixed>
+bool write_losses(const Sequence<T>& sequence, T* out) {
+  const Index K = Fixed ? Fixed : sequence.states;
+  PerState<T, Fixed> before(K), here(K);
+  for (Index k = 0; k < K; ++k) before[k] = sequence.initial[k];
+  const auto cross = [&](Index bond, Index from_stride, Index to_stride) {
+    for (Index k = 0; k < K; ++k) {
+      before[k] = -kInfinity<T>;
+      for (Index i = 0; i < K; ++i) before[k] = std::max(before[k], here[i] + sequence.bond(bond)[i * from_stride + k * to_stride]);
+    }
+  };
+  for (Index site = 0; site < sequence.length; ++site) {
+    if (!sequence.weigh(site, K, here) || !advance(before, here, K)) return false;
+    std::copy_n(&here[0], K, out + site * K);
+    if (site + 1 < sequence.length) cross(site, K, 1);
+  }
+  for (Index k = 0; k < K; ++k) before[k] = 0;
+  for (Index site = sequence.length; site-- > 0;) {
+    T *through = out + site * K, best = -kInfinity<T>;
+    for (Index k = 0; k < K; ++k) best = std::max(best, through[k] += before[k]);
+    const T least = least_tied(best, tie_tolerance<T>(false));
+    for (Index k = 0; k < K; ++k) through[k] = through[k] >= least ? 0 : best - through[k];
+    sequence.weigh(site, K, here), advance(before, here, K);
+    if (site > 0) cross(site - 1, 1, K);
+  }
+  return true;
+}
+
+template <class T>
+void losses(Call& call) {
+  const Chain<T> chain(call);
+  const Index size = chain.sites * chain.states;
+  const Array<T> results = Array<T>(call.result({chain.sites, chain.states})).needed();
+  call.in_parallel<char>(call.rows(), 8 * call.rows() * size, [&](char, Index row) {
+    bool& ok = call.ok(row);
+    with_two_states(chain.states, [&](auto fixed) { ok = ok && write_losses<T, fixed>(chain[row], results[row]); });
+    std::fill(results[row] + (ok ? chain.length(row) * chain.states : 0), results[row] + size, ok ? kInfinity<T> : kNaN<T>);
+  });
+}
+
 }  // namespace bshmm
