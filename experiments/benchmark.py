@@ -1,6 +1,6 @@
 """Times the public functions beside dynamax and hmmlearn, on whatever device JAX has.
 
-    python experiments/benchmark.py --out results [--suite table|shapes|large] [--only TEXT]
+    python experiments/benchmark.py --out results [--suite table|shapes|states|large] [--only TEXT]
 
 All contenders get the same data, must give the same answer, and take turns in one process.
 """
@@ -24,7 +24,6 @@ import peers
 from matplotlib.figure import Figure
 
 import bshmm_jax as bs
-from bshmm_jax.sweeps.studies import figure1
 
 OURS = "bshmm_jax"
 BINARY = bs.BinarySymmetricHMM(q=0.05, eps=0.1)
@@ -41,46 +40,57 @@ class Case(NamedTuple):
     length: int
     target: float = 1
     vmapped: bool = False
+    gaussian: bool = False
 
     def __str__(self) -> str:
-        model = "binary" if self.states is None else f"K = {self.states}"
+        model = (
+            "binary" if self.states is None else f"{'Gaussian ' * self.gaussian}K = {self.states}"
+        )
         digits = len(str(self.length)) - 1
         length = f"10^{digits}" if self.length == 10**digits else self.length
         return f"{self.job}{' in vmap' * self.vmapped}, {model}, {self.batch} x {length}"
 
 
+JOBS = ("viterbi", "smooth")
+
+
+def both(states: int | None, shape: tuple[int, int], *targets: float, **more: bool) -> list[Case]:
+    return [Case(job, states, *shape, x, **more) for job, x in zip(JOBS, targets, strict=True)]
+
+
 TABLE = [
-    Case("viterbi", None, 1000, 10**4, 12),
-    Case("viterbi", None, 1, 10**7, 6),
-    Case("smooth", None, 1000, 10**4, 6),
-    Case("smooth", None, 1, 10**7, 4),
+    *both(None, (1000, 10**4), 25, 8),
+    *both(None, (1, 10**7), 18, 6),
+    *both(2, (1000, 10**4), 7, 8),
+    *both(4, (1000, 10**4), 5, 7),
+    *both(16, (100, 10**4), 4.5, 4.5),
+    *both(4, (1000, 10**4), 4, 4, gaussian=True),
+    Case("em_step", 2, 1000, 10**4, 15),
+    *both(2, (1, 10**3), 1, 1),
     Case("sample", None, 1000, 10**4, 10),
-    Case("em_step", 2, 1000, 10**4, 8),
-    Case("viterbi", 4, 1000, 10**4, 2),
-    Case("smooth", 4, 1000, 10**4, 2),
-    Case("viterbi", 16, 100, 10**4, 1.2),
-    Case("smooth", 16, 100, 10**4, 1.2),
-    Case("figure1", None, 1000, 10**5, 2),
 ]
-SHAPES = [(1, 100), (1, 1024), (1, 10**4), (1, 2**17), (1, 2**23), (10, 100), (16, 4096)]
-SHAPES += [(10, 10**6), (100, 100), (128, 2**14), (1024, 1024), (10**4, 128), (10**5, 100)]
+SHAPES = [(10, 10**6), (64, 2**17), (1024, 8192), (10**4, 1000), (10**5, 100)]
 SUITES = {
     "table": TABLE,
     "shapes": [
-        Case(job, None, *shape, vmapped=vmapped)
-        for shape in SHAPES
-        for job in ("viterbi", "smooth")
-        for vmapped in (False, True)[: 1 + (shape[0] > 1)]
+        *(case for shape in SHAPES for case in both(None, shape, 15, 4.8)),
+        *(case for shape in SHAPES for case in both(4, shape, 3, 4.2)),
+        *both(None, (1000, 10**4), 15, 4.8, vmapped=True),
     ],
+    "states": [case for states in range(2, 17) for case in both(states, (200, 10**4), 3.5, 3.5)],
     "large": [Case(job, None, 1000, 10**5, 50) for job in ("viterbi", "smooth")],
 }
 
 
-def model_of(states: int | None) -> Any:
-    if states is None:
+def model_of(case: Case) -> Any:
+    if (states := case.states) is None:
         return BINARY
     rows = np.random.default_rng(0).dirichlet(np.ones(states), (2, states))
     sticky, telling = 0.9 * np.eye(states) + 0.1 * rows[0], (np.eye(states) + rows[1]) / 2
+    if case.gaussian:
+        return bs.GaussianHMM(
+            np.full(states, 1 / states), sticky, np.arange(states), np.ones(states)
+        )
     return bs.CategoricalHMM(np.full(states, 1 / states), sticky, telling)
 
 
@@ -90,8 +100,6 @@ def em_step(model: Any, obs: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def contenders(case: Case, model: Any, obs: jax.Array, others: dict[str, peers.Peer]) -> dict:
-    if case.job == "figure1":
-        return figure1_contenders(case, obs, others)
     if case.job == "sample":
         ours = partial(
             lambda key: bs.sample(key, model, case.length, case.batch), jax.random.key(0)
@@ -105,35 +113,11 @@ def contenders(case: Case, model: Any, obs: jax.Array, others: dict[str, peers.P
     return {OURS: ours, **theirs}
 
 
-def figure1_contenders(case: Case, obs: jax.Array, others: dict[str, peers.Peer]) -> dict:
-    """A whole noise level, against five decodes of as many sites and nothing else."""
-    from bshmm_jax.sweeps.engine import build_engine, fetch, trace
-
-    def realization(key: jax.Array, point: dict[str, jax.Array]) -> Any:
-        return figure1.kernel(key, point["eps"], 1.5, case.length, ("map", "random", "active"))
-
-    grid, engines = {"eps": np.array([0.1])}, []
-
-    def level() -> list:
-        if not engines:
-            program, _ = trace(realization, grid)
-            engines.append(build_engine(realization, program, grid, 0, case.batch, None))
-        starts = range(0, case.batch, engines[0].chunk)
-        return [fetch(engines[0].launch(n, np.zeros(1, int)), 1, case.batch - n) for n in starts]
-
-    name = next(name for name in others if name in ("dynamax", "plain lax.scan"))
-    decode = others[name]["viterbi"](BINARY, obs)
-    five = partial(lambda: [jax.block_until_ready(decode())[0, 0] for _ in range(5)])
-    return {OURS: partial(level), f"{name}, five decodes": five}
-
-
 def summary(job: str, answer: Any, model: Any, obs: jax.Array) -> tuple[np.ndarray, float]:
     """Numbers that all right answers share, and their tolerance. Paths may differ in their ties."""
     if job == "viterbi":
-        path, symbols = np.asarray(answer).reshape(obs.shape), np.asarray(obs)
-        log_transition, log_emission = np.log(model.transition), np.log(model.emission)
-        terms = log_transition[path[..., :-1], path[..., 1:]], log_emission[path, symbols]
-        return sum(term.sum(dtype=float) for term in terms) / obs.size, 1e-3
+        path = np.asarray(answer).reshape(obs.shape)
+        return np.asarray(bs.log_joint(model, obs, path), float).sum() / obs.size, 1e-3
     if job == "smooth":
         return np.asarray(answer[0]).ravel()[:: 1 + 2 * (obs.size // 10**5)], 1e-3
     if job == "sample":
@@ -175,7 +159,7 @@ def bytes_per_second() -> float:
 
 
 def measure(case: Case, others: dict[str, peers.Peer], rounds: int, memory: bool) -> dict[str, Any]:
-    model = model_of(case.states)
+    model = model_of(case)
     batch = case.batch if case.batch > 1 else ()
     _, obs = bs.sample(jax.random.key(1), model, case.length, batch)
     jax.clear_caches()  # so that every first call compiles
@@ -183,8 +167,6 @@ def measure(case: Case, others: dict[str, peers.Peer], rounds: int, memory: bool
     first, expected, moved = {}, None, None
     for name, call in calls.items():
         first[name], answer = timed(call)
-        if case.job == "figure1":
-            continue
         found, tolerance = summary(case.job, answer, model, obs)
         if name == OURS:
             expected = found
@@ -269,7 +251,7 @@ def main() -> None:
     print(f"{report['device']}, JAX {report['jax']}, {report['bytes_per_second'] / 1e9:.1f} GB/s")
     for case in cases:
         case = case._replace(length=max(2, case.length // options.shrink))
-        row = measure(case, others, options.rounds, memory=options.suite != "shapes")
+        row = measure(case, others, options.rounds, memory=options.suite in ("table", "large"))
         limit = report["bytes_per_second"] * row["results"][OURS]["median_s"]
         row["bandwidth_share"] = row["bytes_moved"] and row["bytes_moved"] / limit
         report["cases"].append(row)

@@ -17,17 +17,28 @@ Call = functools.partial
 Peer = dict[str, Callable[[Any, jax.Array], Call]]
 
 
+def _emission(model: Any) -> Any:
+    return model.emission if model.num_symbols else (model.mean, model.std)
+
+
 def _batched(function: Callable[..., Any]) -> Callable[[Any, jax.Array], Call]:
     """From a function of (initial, transition, log-likelihoods) of one sequence."""
 
     @jax.jit
-    def run(initial: jax.Array, transition: jax.Array, emission: jax.Array, obs: jax.Array) -> Any:
+    def run(initial: jax.Array, transition: jax.Array, emission: Any, obs: jax.Array) -> Any:
         def one(obs: jax.Array) -> Any:
+            if isinstance(emission, tuple):
+                mean, std = emission
+                return function(
+                    initial,
+                    transition,
+                    jax.scipy.stats.norm.logpdf(obs[:, None], mean[None], std[None]),
+                )
             return function(initial, transition, jnp.log(emission).T[obs.astype(jnp.int32)])
 
         return one(obs) if obs.ndim == 1 else jax.vmap(one)(obs)
 
-    return lambda model, obs: Call(run, model.initial, model.transition, model.emission, obs)
+    return lambda model, obs: Call(run, model.initial, model.transition, _emission(model), obs)
 
 
 def _dynamax() -> dict[str, Peer]:
@@ -77,22 +88,27 @@ def _dynamax() -> dict[str, Peer]:
 
 def _hmmlearn() -> dict[str, Peer]:
     """Its sampler is a Python loop over sites, and is left out."""
-    from hmmlearn.hmm import CategoricalHMM
+    from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 
     def job(run: Callable[..., Any]) -> Callable[[Any, jax.Array], Call]:
         def prepare(model: Any, obs: jax.Array) -> Call:
-            tables = [
-                np.asarray(p, float) for p in (model.initial, model.transition, model.emission)
-            ]
-            tables = [p / p.sum(-1, keepdims=True) for p in tables]
-            symbols = np.asarray(obs, int).reshape(-1, 1)
-            lengths = [obs.shape[-1]] * (obs.size // obs.shape[-1])
+            def rows(p: Any) -> np.ndarray:
+                return np.asarray(p, float) / np.asarray(p, float).sum(-1, keepdims=True)
+
+            parameters = {"startprob_": rows(model.initial), "transmat_": rows(model.transition)}
+            if model.num_symbols:
+                parameters["emissionprob_"] = rows(model.emission)
+            else:
+                mean, std = (np.asarray(x, float)[:, None] for x in _emission(model))
+                parameters |= {"n_features": 1, "means_": mean, "covars_": std**2}
+            symbols = np.asarray(obs, int if model.num_symbols else float).reshape(-1, 1)
+            lengths, states = [obs.shape[-1]] * (obs.size // obs.shape[-1]), model.num_states
+            kind = CategoricalHMM if model.num_symbols else GaussianHMM
 
             def call() -> Any:
-                hmm = CategoricalHMM(
-                    len(tables[0]), implementation="scaling", init_params="", n_iter=1
-                )
-                hmm.startprob_, hmm.transmat_, hmm.emissionprob_ = tables
+                hmm = kind(states, implementation="scaling", init_params="", n_iter=1)
+                for name, value in parameters.items():
+                    setattr(hmm, name, value)
                 return run(hmm, symbols, lengths)
 
             return Call(call)

@@ -88,7 +88,13 @@ def test_the_other_operations(case):
         agree(operation, chain)
     agree(kernels.losses, replace(chain, whole=False), atol=1e-4)
     if case.states <= 16:
-        agree(kernels.sitewise_gains, chain, np.float32(1e-3 if "silence" in case.features else 1e-6), atol=1e-3, rtol=1e-3)
+        agree(
+            kernels.sitewise_gains,
+            chain,
+            np.float32(1e-3 if "silence" in case.features else 1e-6),
+            atol=1e-3,
+            rtol=1e-3,
+        )
         path, _ = kernels.viterbi(chain, None, "native")
         ours, oracle = (
             kernels.label_gains(chain, chain, path, s)[0] for s in ("native", "sequential")

@@ -23,6 +23,24 @@ bool fits_a_byte(const Sequence<T>& sequence) {
          !sequence.labels.wide;
 }
 
+// The leads of one sequence, site after site in either direction.
+struct Leads {
+  template <class T>
+  explicit Leads(const Sequence<T>& sequence)
+      : obs(sequence.obs.narrow),
+        labels(sequence.labels.narrow),
+        flip(static_cast<int>(-sequence.transition[1])) {}
+
+  int at(Index site) {
+    int field = 4 * ((obs[site] == 1) - (obs[site] == 0));
+    if (labels && labels[site] >= 0) field = (labels[site] ? 1 : -1) * (2 * flip + 1);
+    return lead = std::min(std::max(lead, -flip), flip) + field;
+  }
+
+  const std::int8_t *obs, *labels;
+  int flip, lead = 0;
+};
+
 // Interleaving the two halves of the rows four times transposes them.
 inline void transpose(Bytes* rows) {
 #pragma GCC unroll 4
@@ -48,15 +66,18 @@ class BinaryViterbi {
 
   BinaryViterbi(const Decoding<T>& job, const Piece* pieces, Index count, Memory& memory)
       : pieces_(pieces), count_(count) {
-    for (Index lane = 0; lane < count; ++lane) {
-      const Piece& piece = pieces[lane];
+    for (Index lane = 0; lane < kByteLanes; ++lane) {  // spare lanes repeat the last piece
+      const Piece& piece = pieces[std::min(lane, count - 1)];
+      begin_[lane] = piece.begin;
+      shortest_ = std::min(shortest_, piece.end - piece.begin);
       const Sequence<T> sequence = job.chain[piece.row];
       obs_[lane] = sequence.obs.narrow;
       labels_[lane] = sequence.labels.narrow;
       prefer_[lane] = job.prefer[piece.row].narrow;
       path_[lane] = job.path[piece.row].narrow;
       flip_[lane] = static_cast<std::int8_t>(-sequence.transition[1]);
-      steps_ = std::max(steps_, (piece.end - piece.begin + kByteLanes - 1) / kByteLanes * kByteLanes);
+      steps_ =
+          std::max(steps_, (piece.end - piece.begin + kByteLanes - 1) / kByteLanes * kByteLanes);
     }
     leads_ = memory.reserve(steps_);
   }
@@ -80,18 +101,22 @@ class BinaryViterbi {
   // Sixteen sites of each lane, with a vector for each site. Past its end they are MISSING.
   void load(std::int8_t* const* rows, Index tile, Bytes* sites) {
     Bytes invalid{};
-    for (Index lane = 0; lane < kByteLanes; ++lane) {
-      sites[lane] = all<Bytes>(kMissing);
-      if (lane >= count_) continue;
-      const Index site = pieces_[lane].begin + tile, left = pieces_[lane].end - site;
-      if (left >= kByteLanes) {
-        std::memcpy(&sites[lane], rows[lane] + site, kByteLanes);
-      } else if (left > 0) {
-        std::memcpy(&sites[lane], rows[lane] + site, left);
+    if (tile + kByteLanes <= shortest_) {
+#pragma GCC unroll 16
+      for (Index lane = 0; lane < kByteLanes; ++lane) {
+        std::memcpy(&sites[lane], rows[lane] + begin_[lane] + tile, kByteLanes);
+        __builtin_prefetch(rows[lane] + begin_[lane] + std::min(tile + 256, shortest_));
+      }
+    } else {
+      std::fill_n(sites, kByteLanes, all<Bytes>(kMissing));
+      for (Index lane = 0; lane < count_; ++lane) {
+        const Index left = std::min<Index>(pieces_[lane].end - begin_[lane] - tile, kByteLanes);
+        if (left > 0) std::memcpy(&sites[lane], rows[lane] + begin_[lane] + tile, left);
       }
     }
     transpose(sites);
-    for (int i = 0; i < kByteLanes; ++i) invalid |= (sites[i] > 1) | ((sites[i] < 0) & (sites[i] != all<Bytes>(kMissing)));
+    for (int i = 0; i < kByteLanes; ++i)
+      invalid |= (sites[i] > 1) | ((sites[i] < 0) & (sites[i] != all<Bytes>(kMissing)));
     invalid_ |= invalid;
   }
 
@@ -125,7 +150,8 @@ class BinaryViterbi {
   void trace_back() {
     const Bytes flip = flip_;
     Bytes state{}, prefer[kByteLanes], states[kByteLanes];
-    for (Index lane = 0; lane < count_; ++lane) state[lane] = static_cast<std::int8_t>(last_state(lane));
+    for (Index lane = 0; lane < count_; ++lane)
+      state[lane] = static_cast<std::int8_t>(last_state(lane));
     std::fill_n(prefer, kByteLanes, all<Bytes>(kMissing));
     for (Index tile = steps_ - kByteLanes; tile >= 0; tile -= kByteLanes) {
       if (prefer_[0]) load(prefer_, tile, prefer);
@@ -144,6 +170,7 @@ class BinaryViterbi {
     const Index origin = piece.begin + tile, stop = piece.stop - origin;
     if (origin >= piece.first && stop > kByteLanes) {
       std::memcpy(path_[lane] + origin, &states, kByteLanes);
+      __builtin_prefetch(path_[lane] + std::max(origin - 256, piece.first), 1);
       return;
     }
     const Index end = std::min<Index>(stop, kByteLanes);
@@ -154,7 +181,7 @@ class BinaryViterbi {
   }
 
   const Piece* pieces_;
-  Index count_, steps_ = 0;
+  Index count_, steps_ = 0, shortest_ = std::numeric_limits<Index>::max(), begin_[kByteLanes]{};
   std::int8_t *obs_[kByteLanes]{}, *labels_[kByteLanes]{}, *prefer_[kByteLanes]{};
   std::int8_t* path_[kByteLanes]{};
   Bytes flip_{}, invalid_{}, after_{}, *leads_;

@@ -71,9 +71,10 @@ class Operand {
     Index stride = static_cast<Index>(ffi::ByteWidth(type_));
     for (const Index size : shape_) stride *= size;
     present_ = stride > 0;
-    require(!present_ || std::equal(shape.begin(), shape.end(), shape_.begin(),
-                                    [](Index want, Index is) { return want == kAny || want == is; }),
-            "an operand has the wrong shape");
+    require(
+        !present_ || std::equal(shape.begin(), shape.end(), shape_.begin(),
+                                [](Index want, Index is) { return want == kAny || want == is; }),
+        "an operand has the wrong shape");
     Index period = 1;
     for (auto axis = batch.size(); axis-- > 0; period *= batch[axis]) {
       require(dims[axis] == 1 || dims[axis] == batch[axis], "an operand has the wrong batch");
@@ -149,7 +150,9 @@ struct Codes {
   }
 };
 
-inline bool is_code(int code, Index count) { return (code >= 0 && code < count) || code == kMissing; }
+inline bool is_code(int code, Index count) {
+  return (code >= 0 && code < count) || code == kMissing;
+}
 
 struct CodeArray : Operand {
   explicit CodeArray(const Operand& operand) : Operand(operand) {

@@ -52,7 +52,8 @@ struct Sequence {
   [[gnu::always_inline]] bool weigh(Index site, Index count, Out& out) const {
     if (const int symbol = table && !labels ? obs[site] : -1; symbol >= 0 && symbol < symbols) {
       bool valid = true;
-      for (Index k = 0; k < count; ++k) valid &= (out[k] = table[k * symbols + symbol]) < kInfinity<T>;
+      for (Index k = 0; k < count; ++k)
+        valid &= (out[k] = table[k * symbols + symbol]) < kInfinity<T>;
       return valid;
     }
     bool valid = !labels || is_code(labels[site], count);
@@ -103,10 +104,19 @@ class Chain {
 
   // Only for a row whose flag is still true.
   Sequence<T> operator[](Index row) const {
-    return {states,        length(row),      symbols,      mean_.size(1),
-            initial_[row], transition_[row], table_[row],  mean_[row],
-            std_[row],     values_[row],     bonds > 1 ? states * states : 0,
-            obs_[row],     labels_[row]};
+    return {states,
+            length(row),
+            symbols,
+            mean_.size(1),
+            initial_[row],
+            transition_[row],
+            table_[row],
+            mean_[row],
+            std_[row],
+            values_[row],
+            bonds > 1 ? states * states : 0,
+            obs_[row],
+            labels_[row]};
   }
 
  private:

@@ -28,14 +28,18 @@ class ForwardBackward {
 
  public:
   struct Memory {
-    Scratch<V> tiles, messages;
+    Scratch<V> tiles, messages, pairs;
   };
 
   ForwardBackward(const Inference<T>& job, const Piece* pieces, Index count, Memory& memory,
                   Reports& reports, Index first)
       : job_(job),
         group_(job.chain, pieces, count, memory.tiles),
-        messages_(memory.messages.reserve(2 * group_.states() * (job.looks_back() ? group_.steps : kTile))),
+        messages_(memory.messages.reserve(2 * group_.states() *
+                                          (job.looks_back() ? group_.steps : kTile))),
+        pairs_(job.pairs ? memory.pairs.reserve(std::min(kTile, group_.steps) * group_.states() *
+                                                group_.states())
+                         : nullptr),
         reports_(reports),
         first_(first) {}
 
@@ -77,17 +81,19 @@ class ForwardBackward {
     for (Index k = 0; k < K; ++k) {
       const V log = group_.initial(k);
       predicted[k] = exponential(log);
-      underflows_ |= (predicted[k] == 0) & (log > -kInfinity<Number>) & (kDouble ? -1 : 0);
+      underflows_ |= (predicted[k] == 0) & (log > -kInfinity<Number>)&(kDouble ? -1 : 0);
     }
     Product<V> norms;
     for (Index tile = 0; tile < group_.steps; tile += kTile) {
       group_.load_evidence(tile);
       const Index size = std::min(kTile, group_.steps - tile);
-      const V first = group_.steps_to(&Piece::first, tile), stop = group_.steps_to(&Piece::stop, tile);
+      const V first = group_.steps_to(&Piece::first, tile),
+              stop = group_.steps_to(&Piece::stop, tile);
       const V end = group_.steps_to(&Piece::end, tile);
       V *const stored = messages_ + (job_.looks_back() ? 2 * K * tile : 0), scales{};
       for (Index i = 0; i < size; ++i) {
-        for (Index k = 0; k < K; ++k) stored[(2 * i + 1) * K + k] = exponential(group_.evidence[i * K + k]);
+        for (Index k = 0; k < K; ++k)
+          stored[(2 * i + 1) * K + k] = exponential(group_.evidence[i * K + k]);
       }
       Mask<V> underflows{};
       for (Index i = 0; i < size; ++i) {
@@ -100,18 +106,15 @@ class ForwardBackward {
         if constexpr (kDouble) lossy = faint_transition_;
         for (Index k = 0; k < K; ++k) {
           if constexpr (kDouble) {
-            const auto possible = (predicted[k] > 0) & (group_.evidence[i * K + k] > -kInfinity<Number>);
+            const auto possible =
+                (predicted[k] > 0) & (group_.evidence[i * K + k] > -kInfinity<Number>);
             lossy |= possible & (here[k] < kFairShare);
             evidence[k] = possible ? evidence[k] : V{};
           }
           forward[k] = here[k] *= inverse;
           evidence[k] *= inverse;
         }
-        const V* transition = group_.transition;
-        for (Index k = 0; k < K; ++k) predicted[k] = here[0] * transition[k];
-        for (Index from = 1; from < K; ++from) {
-          for (Index k = 0; k < K; ++k) predicted[k] += here[from] * transition[from * K + k];
-        }
+        transform(here, group_.transition, K, K, 1, predicted, std::multiplies<>(), std::plus<>());
         V least = predicted[0];
         for (Index k = 1; k < K; ++k) least = smaller(least, predicted[k]);
         underflows |= ~(norm >= kFairShare) & (end > Number(i));
@@ -128,7 +131,8 @@ class ForwardBackward {
       record_seams(tile, stored, 2 * K, 0);
       if (job_.causal && job_.marginals) write_marginals(tile, stored, 2 * K);
     }
-    for (Index lane = 0; lane < group_.count; ++lane) sums(lane)[0] += std::log(double{norms.mantissa[lane]});
+    for (Index lane = 0; lane < group_.count; ++lane)
+      sums(lane)[0] += std::log(double{norms.mantissa[lane]});
   }
 
   void go_back() {
@@ -137,17 +141,17 @@ class ForwardBackward {
     PerState<V, Fixed * Fixed> pairs(job_.transitions ? K * K : 0);
     V* const marginals = group_.evidence;
     for (Index tile = (group_.steps - 1) / kTile * kTile; tile >= 0; tile -= kTile) {
-      const V first = group_.steps_to(&Piece::first, tile), stop = group_.steps_to(&Piece::stop, tile);
+      const V first = group_.steps_to(&Piece::first, tile),
+              stop = group_.steps_to(&Piece::stop, tile);
       const V end = group_.steps_to(&Piece::end, tile);
       for (Index i = std::min(kTile, group_.steps - tile); i-- > 0;) {
         move_to(tile + i);
         const V *forward = messages_ + 2 * K * (tile + i), *transition = group_.transition;
         const auto goes_on = end > Number(i + 1);
         V *here = marginals + i * K, total{};
+        transform(ahead, transition, K, 1, K, backward, std::multiplies<>(), std::plus<>());
         for (Index from = 0; from < K; ++from) {
-          V onward{};
-          for (Index k = 0; k < K; ++k) onward += transition[from * K + k] * ahead[k];
-          backward[from] = goes_on ? onward : all<V>(1);
+          backward[from] = goes_on ? backward[from] : all<V>(1);
           total += here[from] = forward[from] * backward[from];
         }
         const V inverse = 1 / total;
@@ -156,7 +160,11 @@ class ForwardBackward {
           const V share = forward[from] * inverse;
           for (Index k = 0; k < K; ++k) pairs[from * K + k] += bond ? share * ahead[k] : V{};
         }
-        if (job_.pairs) write_pairs(tile + i, bond, forward, inverse, ahead);
+        for (Index from = 0; job_.pairs && from < K; ++from) {
+          const V share = forward[from] * inverse;
+          for (Index k = 0; k < K; ++k)
+            pairs_[(i * K + from) * K + k] = share * transition[from * K + k] * ahead[k];
+        }
         for (Index k = 0; k < K; ++k) {
           here[k] *= inverse;
           ahead[k] = forward[K + k] * backward[k];
@@ -169,6 +177,7 @@ class ForwardBackward {
       }
       record_seams(tile, marginals, K, K);
       if (job_.marginals) write_marginals(tile, marginals, K);
+      if (job_.pairs) write_pairs(tile, pairs_);
       if (job_.initial) count_sites(tile, marginals);
     }
   }
@@ -197,20 +206,14 @@ class ForwardBackward {
     });
   }
 
-  void write_pairs(Index step, Mask<V> bond, const V* forward, V inverse, const PerState<V, Fixed>& ahead) {
-    const Index K = group_.states();
-    if (!pairs_[0]) {
-      for (Index lane = 0; lane < group_.count; ++lane) pairs_[lane] = job_.pairs[group_.pieces[lane].row];
-    }
-    for (Index from = 0; from < K; ++from) {
-      for (Index k = 0; k < K; ++k) {
-        const V pair = forward[from] * inverse * group_.transition[from * K + k] * ahead[k];
-        for (Index lane = 0; lane < group_.count; ++lane) {
-          const Index site = group_.pieces[lane].begin + step;
-          if (bond[lane]) pairs_[lane][(site * K + from) * K + k] = static_cast<T>(pair[lane]);
-        }
-      }
-    }
+  void write_pairs(Index tile, const V* pairs) const {
+    const Index size = group_.states() * group_.states();
+    group_.kept(tile, [&](Index lane, Index step, Index site, Index sites) {
+      T* out = job_.pairs[group_.pieces[lane].row] + site * size;
+      const Index bonds = std::min(sites, group_.sequences[lane].length - 1 - site);
+      for (Index i = 0; i < bonds * size; ++i)
+        out[i] = static_cast<T>(pairs[step * size + i][lane]);
+    });
   }
 
   void count_sites(Index tile, const V* marginals) {
@@ -225,7 +228,8 @@ class ForwardBackward {
         for (Index i = 0; i < sites; ++i) {
           const Index symbol = obs[site + i];  // NOLINT(bugprone-signed-char-misuse): a number
           if (symbol < 0 || symbol >= M) continue;
-          for (Index k = 0; k < K; ++k) counts[k * M + symbol] += marginals[(step + i) * K + k][lane];
+          for (Index k = 0; k < K; ++k)
+            counts[k * M + symbol] += marginals[(step + i) * K + k][lane];
         }
       });
     });
@@ -233,11 +237,10 @@ class ForwardBackward {
 
   const Inference<T>& job_;
   Group<T, V, Fixed> group_;
-  V* messages_;
+  V *messages_, *pairs_;
   Reports& reports_;
   Index first_;
   Mask<V> underflows_{}, faint_transition_{};
-  T* pairs_[sizeof(V) / sizeof(Number)]{};
 };
 
 }  // namespace bshmm

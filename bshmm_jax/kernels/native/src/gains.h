@@ -1,7 +1,7 @@
 // What a label is worth, from the pair marginals. The method is in scan/gains.py.
 #pragma once
 
-#include "chain.h"
+#include "binary_viterbi.h"
 
 namespace bshmm {
 
@@ -20,18 +20,23 @@ struct LabelGains {
     PerState<T, Fixed> before(K), here(K);
     PerState<T, Fixed * Fixed> values(K * K), next(K * K), law(K * K);
     // An entry of a bond's matrix, for a state on the side that we come from and one ahead.
-    const auto at = [K](Index behind, Index ahead) { return Backward ? ahead * K + behind : behind * K + ahead; };
+    const auto at = [K](Index behind, Index ahead) {
+      return Backward ? ahead * K + behind : behind * K + ahead;
+    };
     for (Index k = 0; !Backward && k < K; ++k) before[k] = scores.initial[k];
     for (Index step = 0; step < last; ++step) {
       const Index site = Backward ? last - step : step, onward = Backward ? site - 1 : site + 1;
       const Index bond = std::min(site, onward), state = path[site];
-      if (state < 0 || state >= K || !scores.weigh(site, K, here) || !advance(before, here, K)) return false;
-      const T *transition = scores.bond(bond), *pair = pairs + bond * K * K, *p = marginals + onward * K;
+      if (state < 0 || state >= K || !scores.weigh(site, K, here) || !advance(before, here, K))
+        return false;
+      const T *transition = scores.bond(bond), *pair = pairs + bond * K * K,
+              *p = marginals + onward * K;
       for (Index r = 0; r < K; ++r) {
         const T inverse = p[r] >= std::numeric_limits<T>::min() ? 1 / p[r] : 0;
         for (Index k = 0; k < K; ++k) law[r * K + k] = pair[at(k, r)] * inverse;
       }
-      // Now (s, r): the sites that the best way out of s gets right if the truth is r, less the path's.
+      // Now (s, r): the sites that the best way out of s gets right if the truth is r, less the
+      // path's.
       for (Index s = 0; s < K; ++s) {
         for (Index r = 0; r < K; ++r) values[s * K + r] += T((s == r) - (state == r));
       }
@@ -57,30 +62,50 @@ struct LabelGains {
   }
 };
 
+// Whether the best path with a flip at `onward` has one at `site` too: 1 or 0, or -1 if none is.
+template <bool Backward, class T>
+auto crossings(const Sequence<T> scores, T tolerance) {
+  PerState<T, 2> start(2);
+  for (Index k = 0; !Backward && k < 2; ++k) start[k] = scores.initial[k];
+  return [=, before = start](Index site, Index state, Index next) mutable {
+    PerState<T, 2> here(2);
+    if (!scores.weigh(site, 2, here) || !advance(before, here, 2)) return -1;
+    const T* bond = scores.bond(site - Backward);
+    const T ways[4] = {here[0] + bond[0], here[0] + bond[1 + Backward],
+                       here[1] + bond[2 - Backward], here[1] + bond[3]};
+    const T best[2] = {before[0] = std::max(ways[0], ways[2]),
+                       before[1] = std::max(ways[1], ways[3])};
+    return int{ways[2 * state + 1 - next] < least_tied(best[1 - next], tolerance)};
+  };
+}
+
+// The same in the whole numbers of binary_viterbi.h.
+template <class T>
+auto binary_crossings(const Sequence<T>& scores) {
+  return [leads = Leads(scores)](Index site, Index state, Index next) mutable {
+    return int{(2 * state - 1) * leads.at(site) < (1 - 2 * (state ^ next)) * leads.flip};
+  };
+}
+
 // With two states, a label that contradicts the path s at t flips a stretch of sites j around it.
 // In spins, E(x_j | x_t) = m_j + b_j (x_t - m_t), where the slope b_j is a product over the bonds
 // between. So the overlap grows by 2 ((s_t + m_t) sum(s_j b_j) - sum(s_j m_j)).
-template <bool Backward, class T>
-bool add_side_of_two(const LabelGains<T, 2>& job) {
-  const Sequence<T> scores = job.scores;
-  PerState<T, 2> before(2), here(2);
-  for (Index k = 0; !Backward && k < 2; ++k) before[k] = scores.initial[k];
-  constexpr Index kBehind = Backward ? 1 : 2, kAhead = Backward ? 2 : 1;
+template <bool Backward, class T, class Crossings>
+bool add_side_of_two(const LabelGains<T, 2> job, Crossings crossing) {
+  const Index last = job.scores.length - 1;
   T agreement = 0, slopes = 0;
-  for (Index step = 0; step + 1 < scores.length; ++step) {
-    const Index site = Backward ? scores.length - 1 - step : step, onward = Backward ? site - 1 : site + 1;
+  for (Index step = 0; step < last; ++step) {
+    const Index site = Backward ? last - step : step, onward = Backward ? site - 1 : site + 1;
     const Index state = job.path[site], next = job.path[onward];
-    if (((state | next) & ~1) || !scores.weigh(site, 2, here) || !advance(before, here, 2)) return false;
-    const T *bond = scores.bond(std::min(site, onward)), *pair = job.pairs + 4 * std::min(site, onward);
-    const T ways[4] = {here[0] + bond[0], here[0] + bond[kAhead], here[1] + bond[kBehind], here[1] + bond[3]};
-    const T best[2] = {before[0] = std::max(ways[0], ways[2]), before[1] = std::max(ways[1], ways[3])};
-    const T crosses = T(ways[2 * state + 1 - next] < least_tied(best[1 - next], job.tolerance));
-    const T *own = job.marginals + 2 * site, *p = job.marginals + 2 * onward;
-    const T least = std::numeric_limits<T>::min();
-    const T slope = pair[3] / std::max(p[1], least) - pair[kBehind] / std::max(p[0], least);
-    agreement = crosses * (agreement + own[state] - own[1 - state]);
-    slopes = crosses * slope * (slopes + T(2 * state - 1));
-    job.gain[onward] += 2 * p[1 - next] * (2 * p[next] * T(2 * next - 1) * slopes - agreement);
+    const int crosses = (state | next) & ~1 ? -1 : crossing(site, state, next);
+    if (crosses < 0) return false;
+    const T *pair = job.pairs + 4 * (site - Backward), *own = job.marginals + 2 * site,
+            *p = job.marginals + 2 * onward;
+    const T slope = (pair[0] * pair[3] - pair[1] * pair[2]) /
+                    std::max(p[0] * p[1], std::numeric_limits<T>::min());
+    agreement = T(crosses) * (agreement + (own[state] - own[1 - state]));
+    slopes = T(crosses) * slope * (slopes + T(2 * state - 1));
+    job.gain[onward] += 2 * p[1 - next] * (p[next] * T(4 * next - 2) * slopes - agreement);
   }
   return true;
 }
@@ -92,8 +117,10 @@ void label_gains(Call& call, bool whole) {
   const CodeArray paths = CodeArray(call.argument({N})).needed();
   const Array<T> marginals = Array<T>(call.argument({N, K})).needed();
   const Array<T> pairs(call.argument({N - 1, K, K}));
-  const Array<T> gains = Array<T>(call.result({N})).needed(), wrongs = Array<T>(call.result({N})).needed();
+  const Array<T> gains = Array<T>(call.result({N})).needed(),
+                 wrongs = Array<T>(call.result({N})).needed();
   require(pairs || N == 1, "the pair marginals are missing");
+  chain.require_binary_if(whole);
   call.in_parallel<char>(call.rows(), call.rows() * N * K * K * K, [&](char, Index row) {
     T *gain = gains[row], *wrong = wrongs[row];
     const T* p = marginals[row];
@@ -104,9 +131,16 @@ void label_gains(Call& call, bool whole) {
     ok &= path[0] >= 0 && !std::isnan(p[0]);
     with_two_states(K, [&](auto fixed) {
       if (!ok) return;
-      const LabelGains<T, fixed> sides{chain[row], tie_tolerance<T>(whole), path, p, pairs[row], gain};
+      const LabelGains<T, fixed> sides{chain[row], tie_tolerance<T>(whole), path, p, pairs[row],
+                                       gain};
       if constexpr (fixed == 2) {
-        ok = add_side_of_two<false>(sides) && add_side_of_two<true>(sides);
+        const auto both = [&](auto forward, auto backward) {
+          return add_side_of_two<false>(sides, forward) && add_side_of_two<true>(sides, backward);
+        };
+        const Sequence<T>& scores = sides.scores;
+        ok = whole && fits_a_byte(scores) ? both(binary_crossings(scores), binary_crossings(scores))
+                                          : both(crossings<false>(scores, sides.tolerance),
+                                                 crossings<true>(scores, sides.tolerance));
       } else {
         ok = sides.template add_side<false>() && sides.template add_side<true>();
       }
@@ -125,7 +159,8 @@ struct SitewiseWalk {
   Index sites, states;
   const T *marginals, *pairs;
   T tolerance;
-  PerState<T, Fixed * Fixed> covariance = PerState<T, Fixed * Fixed>(states * states), next = covariance;
+  PerState<T, Fixed * Fixed> covariance = PerState<T, Fixed * Fixed>(states * states),
+                             next = covariance;
 
   T gain(Index site, Index direction) {
     const Index K = Fixed ? Fixed : states;
@@ -135,7 +170,8 @@ struct SitewiseWalk {
       for (Index k = 0; k < K; ++k) covariance[a * K + k] = own[a] * (T(a == k) - own[k]);
       largest = std::max(largest, covariance[a * K + a]);
     }
-    for (Index to = site + direction; to >= 0 && to < sites && 4 * largest > tolerance; to += direction) {
+    for (Index to = site + direction; to >= 0 && to < sites && 4 * largest > tolerance;
+         to += direction) {
       const T *from = marginals + (to - direction) * K, *p = marginals + to * K;
       const T* pair = pairs + std::min(to, to - direction) * K * K;
       for (Index i = 0; i < K * K; ++i) next[i] = 0;
@@ -169,7 +205,8 @@ void sitewise_gains(Call& call) {
   const Array<T> marginals = Array<T>(call.argument({kAny, kAny})).needed();
   const Index N = marginals.size(0), K = marginals.size(1), blocks = (N + kBlock - 1) / kBlock;
   const Array<T> pairs(call.argument({N - 1, K, K}));
-  const Array<T> tolerance = Array<T>(call.argument({})).needed(), gains = Array<T>(call.result({N})).needed();
+  const Array<T> tolerance = Array<T>(call.argument({})).needed(),
+                 gains = Array<T>(call.result({N})).needed();
   require(pairs || N == 1, "the pair marginals are missing");
   call.in_parallel<char>(call.rows() * blocks, 64 * call.rows() * N, [&](char, Index item) {
     const Index row = item / blocks, first = item % blocks * kBlock;
@@ -209,20 +246,22 @@ void links(Call& call) {
   const Index bonds = pairs.size(0), K = pairs.size(1);
   const Array<T> results = Array<T>(call.result({bonds + 1})).needed();
   require(pairs.size(2) == K && K > 0, "pair marginals are square");
-  call.in_parallel<Scratch<T>>(call.rows(), call.rows() * bonds * K * K, [&](auto& sums, Index row) {
-    const T* joint = pairs[row];
-    T* link = results[row];
-    link[0] = 0;
-    for (Index bond = 0; K != 2 && bond < bonds; ++bond) {
-      link[bond + 1] = link_of(joint + bond * K * K, K, sums.reserve(2 * K));
-    }
-    for (Index bond = 0; K == 2 && bond < bonds; ++bond) {  // the squared correlation
-      const T *p = joint + 4 * bond, covariance = p[0] * p[3] - p[1] * p[2];
-      const T whole = (p[0] + p[1]) * (p[2] + p[3]) * (p[0] + p[2]) * (p[1] + p[3]);
-      const T share = covariance * covariance / whole;
-      link[bond + 1] = whole > 0 ? (share < 1 ? share : 1) : 0;
-    }
-  });
+  call.in_parallel<Scratch<T>>(
+      call.rows(), call.rows() * bonds * K * K, [&](auto& sums, Index row) {
+        const T* joint = pairs[row];
+        T* link = results[row];
+        link[0] = 0;
+        for (Index bond = 0; K != 2 && bond < bonds; ++bond) {
+          link[bond + 1] = link_of(joint + bond * K * K, K, sums.reserve(2 * K));
+        }
+        for (Index bond = 0, count = K == 2 ? bonds : 0; bond < count;
+             ++bond) {  // the squared correlation
+          const T *p = joint + 4 * bond, covariance = p[0] * p[3] - p[1] * p[2];
+          const T whole = (p[0] + p[1]) * (p[2] + p[3]) * (p[0] + p[2]) * (p[1] + p[3]);
+          const T share = covariance * covariance / whole;
+          link[bond + 1] = whole > 0 ? (share < 1 ? share : 1) : 0;
+        }
+      });
 }
 
 }  // namespace bshmm

@@ -109,7 +109,8 @@ class Group {
       computed(tile, [&](Index lane, Index site, Index sites) { look_up(lane, site, sites); });
     }
     const V* labels = nullptr;
-    if (sequences[0].labels) labels = load_codes(tile, [&](Index l) { return sequences[l].labels; });
+    if (sequences[0].labels)
+      labels = load_codes(tile, [&](Index l) { return sequences[l].labels; });
     const V never = all<V>(-kInfinity<double>);
     Mask<V> valid = ~Mask<V>{};
     for (Index i = 0; i < size; ++i) {
@@ -151,6 +152,8 @@ class Group {
       return;
     }
     sequence.obs.visit([&, table = sequence.table](const auto* obs) {
+      __builtin_prefetch(obs + std::min(site + 2 * kTile, sequence.length));
+#pragma GCC unroll 4
       for (Index i = 0; i < sites; ++i, out += K * kWidth) {
         const Index symbol = obs[site + i];  // NOLINT(bugprone-signed-char-misuse): a number
         if (static_cast<std::uint64_t>(symbol) < static_cast<std::uint64_t>(M)) {

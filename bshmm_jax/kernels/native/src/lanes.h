@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
 
 #include "chain.h"
 
@@ -84,6 +85,24 @@ V exponential(V x) {
   }
   const V scale = same_bits<V>((same_bits<Unsigned>(shifted) + F::kBias) << F::kFraction);
   return x > kLeast ? series * scale : V{};
+}
+
+// out[k] is `add` over i of `times`(x[i], matrix[i * down + k * across]), four k at a time.
+template <class X, class V, class Times, class Add>
+[[gnu::always_inline]] inline void transform(const X& x, const V* matrix, Index size, Index down,
+                                             Index across, X& out, Times times, Add add) {
+  const auto columns = [&](Index first, auto width) {
+    V sums[width];
+    for (int k = 0; k < width; ++k) sums[k] = times(x[0], matrix[(first + k) * across]);
+    for (Index i = 1; i < size; ++i) {
+      for (int k = 0; k < width; ++k)
+        sums[k] = add(sums[k], times(x[i], matrix[i * down + (first + k) * across]));
+    }
+    for (int k = 0; k < width; ++k) out[first + k] = sums[k];
+  };
+  Index first = 0;
+  for (; first + 4 <= size; first += 4) columns(first, std::integral_constant<int, 4>{});
+  for (; first < size; ++first) columns(first, std::integral_constant<int, 1>{});
 }
 
 // A long product of positive numbers, whose exponent is kept apart so that it cannot underflow.

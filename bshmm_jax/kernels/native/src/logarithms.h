@@ -62,7 +62,8 @@ class InLogarithms {
       }
       for (Index k = 0; site + 1 < sequence_.length && k < K; ++k) {
         const T* bond = sequence_.bond(site);
-        predicted_[(site + 1) * K + k] = log_sum(K, [&](Index i) { return forward_[i] + bond[i * K + k]; });
+        predicted_[(site + 1) * K + k] =
+            log_sum(K, [&](Index i) { return forward_[i] + bond[i * K + k]; });
       }
     }
     return true;
@@ -86,8 +87,10 @@ class InLogarithms {
         }
       }
       for (Index k = 0; k < K; ++k) {
-        const bool slope = job_.slopes && evidence_[k] == -kInfinity<double> && sequence_.allows(site, k);
-        count(site, k, std::exp(backward[k] + (slope ? predicted_[site * K + k] - term : forward_[k])));
+        const bool slope =
+            job_.slopes && evidence_[k] == -kInfinity<double> && sequence_.allows(site, k);
+        count(site, k,
+              std::exp(backward[k] + (slope ? predicted_[site * K + k] - term : forward_[k])));
         ahead[k] = evidence_[k] + backward[k];
       }
     }

@@ -31,21 +31,22 @@ class Seams {
 constexpr Index kWhole = 0;
 constexpr Index kMargins[] = {128, 1024, 8192, kWhole};
 
+// `cached` is about the most sites whose messages stay in the cache from one pass to the next.
 template <class T>
 std::vector<Piece> cut(const Chain<T>& chain, const std::vector<Index>& rows, Index margin,
-                       Index lanes) {
-  constexpr Index kLongestInCache = 1 << 14;
+                       Index lanes, Index cached) {
   const auto count = static_cast<Index>(rows.size());
-  const bool whole = margin == kWhole || (count >= lanes && chain.sites <= kLongestInCache);
-  const Index wanted = std::clamp(count * chain.sites / lanes, 4 * margin, 32 * margin);
+  const bool whole = margin == kWhole || (count >= lanes && chain.sites <= cached);
+  const Index longest = std::clamp(cached, 16 * margin, 32 * margin);
+  const Index wanted = std::clamp(count * chain.sites / lanes, 4 * margin, longest);
   std::vector<Piece> pieces;
   pieces.reserve(rows.size());
   for (const Index row : rows) {
     const Index length = chain.length(row), parts = whole ? 1 : std::max<Index>(length / wanted, 1);
     for (Index part = 0; part < parts; ++part) {
       const Index first = length * part / parts, stop = length * (part + 1) / parts;
-      pieces.push_back({row, std::max<Index>(first - margin, 0), first, stop,
-                        std::min(stop + margin, length)});
+      pieces.push_back(
+          {row, std::max<Index>(first - margin, 0), first, stop, std::min(stop + margin, length)});
     }
   }
   return pieces;

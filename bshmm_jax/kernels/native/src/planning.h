@@ -117,8 +117,10 @@ class Stretch {
       bool same = true;
       for (Index i = 0; i < K() * K(); ++i) {
         const T score = scores_[i], usual = unlabelled[site_ * K() + i % K()];
-        const bool unreached = own[i / K()] == -kInfinity<T> || !(marginals_[site * K() + i / K()] > 0);
-        same &= unreached || score == usual || (usual > -kInfinity<T> && std::abs(score - usual) <= tolerance_ * (1 - usual) / 4);
+        const bool unreached =
+            own[i / K()] == -kInfinity<T> || !(marginals_[site * K() + i / K()] > 0);
+        same &= unreached || score == usual ||
+                (usual > -kInfinity<T> && std::abs(score - usual) <= tolerance_ * (1 - usual) / 4);
       }
       if (same) return site_;
     }
@@ -135,7 +137,8 @@ class Stretch {
       T apart = 0;
       for (Index k = 0; k < K(); ++k) {
         T least = 1, most = 0;
-        for (Index a = 0; a < K(); ++a) least = std::min(least, joint_[a * K() + k]), most = std::max(most, joint_[a * K() + k]);
+        for (Index a = 0; a < K(); ++a)
+          least = std::min(least, joint_[a * K() + k]), most = std::max(most, joint_[a * K() + k]);
         apart += most - least;
       }
       if (apart <= 2 * kForgotten) return to;
@@ -149,9 +152,11 @@ class Stretch {
     const T *pair = pairs_ + bond * K() * K(), *across = marginals_ + (bond + !backward) * K();
     for (Index i = 0; i < K(); ++i) {
       T total = 0;
-      for (Index k = 0; k < K(); ++k) total += law[i * K() + k] = pair[backward ? k * K() + i : i * K() + k];
+      for (Index k = 0; k < K(); ++k)
+        total += law[i * K() + k] = pair[backward ? k * K() + i : i * K() + k];
       const T inverse = 1 / total;
-      for (Index k = 0; k < K(); ++k) law[i * K() + k] = total > T(1e-30) ? law[i * K() + k] * inverse : across[k];
+      for (Index k = 0; k < K(); ++k)
+        law[i * K() + k] = total > T(1e-30) ? law[i * K() + k] * inverse : across[k];
     }
   }
 
@@ -198,7 +203,8 @@ class Stretch {
     const Index state = path_[site_];
     for (Index a = 0; site_ > first_ && a < answers_; ++a) {
       for (Index s = 0; s < K(); ++s) {
-        for (Index r = 0; r < K(); ++r) right_[(a * K() + s) * K() + r] += joint_[a * K() + r] * T((s == r) - (state == r));
+        for (Index r = 0; r < K(); ++r)
+          right_[(a * K() + s) * K() + r] += joint_[a * K() + r] * T((s == r) - (state == r));
       }
     }
   }
@@ -231,7 +237,8 @@ class Stretch {
       for (Index a = 0; a < K(); ++a) {
         for (Index b = 0; b < K(); ++b) {
           T best = 0;
-          for (Index k = 0; k < K(); ++k) best = std::max(best, joint[a * K() + k] * later[k * K() + b]);
+          for (Index k = 0; k < K(); ++k)
+            best = std::max(best, joint[a * K() + k] * later[k * K() + b]);
           total += best - joint[a * K() + likeliest] * later[likeliest * K() + b];
         }
       }
@@ -255,19 +262,22 @@ template <class T, class Work>
 void at_each_site(Call& call, const Judged<T>& job, bool whole, Work work) {
   constexpr Index kBlock = 256;
   const Index blocks = (job.chain.sites + kBlock - 1) / kBlock;
-  call.in_parallel<char>(call.rows() * blocks, 256 * call.rows() * job.chain.sites, [&](char, Index item) {
-    const Index row = item / blocks, first = item % blocks * kBlock;
-    if (!call.ok(row)) return;
-    with_two_states(job.chain.states, [&](auto fixed) {
-      Stretch<T, fixed> stretch(job, row, whole);
-      for (Index site = first; site < std::min(first + kBlock, job.chain.length(row)); ++site) work(stretch, row, site);
-    });
-  });
+  call.in_parallel<char>(
+      call.rows() * blocks, 256 * call.rows() * job.chain.sites, [&](char, Index item) {
+        const Index row = item / blocks, first = item % blocks * kBlock;
+        if (!call.ok(row)) return;
+        with_two_states(job.chain.states, [&](auto fixed) {
+          Stretch<T, fixed> stretch(job, row, whole);
+          for (Index site = first; site < std::min(first + kBlock, job.chain.length(row)); ++site)
+            work(stretch, row, site);
+        });
+      });
 }
 
 // The latest site at which the best paths into all states of `site` run along `path`.
 template <class T>
-Index paths_merge(Index site, Index stop, Index K, Codes path, const T* scores, const int* pointers) {
+Index paths_merge(Index site, Index stop, Index K, Codes path, const T* scores,
+                  const int* pointers) {
   Index merged = site;
   for (Index k = 0; k < K; ++k) {
     Index at = site, state = scores[site * K + k] > -kInfinity<T> ? k : path[site];
@@ -303,21 +313,25 @@ void horizons(Call& call, bool whole) {
     });
   });
   at_each_site(call, job, whole, [&](auto& stretch, Index row, Index site) {
-    const Index window = std::max(*windows[row], 1), before = std::max<Index>(site - window - 1, -1);
+    const Index window = std::max(*windows[row], 1),
+                before = std::max<Index>(site - window - 1, -1);
     const Index stop = std::min(site + window + 1, job.chain.length(row)), origin = row * N * K;
     if (job.paths) {
       horizon[row][site] = static_cast<int>(stretch.scores_forget(site, stop, &scores[origin]));
-      left[row * N + site] = static_cast<int>(paths_merge(site, before, K, job.paths[row], &scores[origin], &pointers[origin]));
+      left[row * N + site] = static_cast<int>(
+          paths_merge(site, before, K, job.paths[row], &scores[origin], &pointers[origin]));
     } else {
       horizon[row][site] = static_cast<int>(stretch.posterior_forgets(site, stop));
       left[row * N + site] = static_cast<int>(stretch.posterior_forgets(site, before));
-      leftward[row][site] = SitewiseWalk<T, 0>{N, K, job.marginals[row], job.pairs[row], kForgotten}.gain(site, -1);
+      leftward[row][site] =
+          SitewiseWalk<T, 0>{N, K, job.marginals[row], job.pairs[row], kForgotten}.gain(site, -1);
     }
   });
   for (Index row = 0; row < call.rows(); ++row) {
     const Index length = call.ok(row) ? job.chain.length(row) : 0;
     int *merged = &left[row * N], *out = horizon[row];
-    for (Index site = 1; site < length; ++site) merged[site] = std::max(merged[site], merged[site - 1]);
+    for (Index site = 1; site < length; ++site)
+      merged[site] = std::max(merged[site], merged[site - 1]);
     for (Index site = length, far = length, forgets = length; site-- > 0;) {
       if (out[site] >= 0) forgets = std::min<Index>(forgets, out[site]);
       while (far > site + 1 && merged[far - 1] >= forgets) --far;
@@ -331,12 +345,14 @@ void onward_gains(Call& call, bool whole) {
   const Judged<T> job(call);
   const Index N = job.chain.sites;
   const Array<T> leftward = Array<T>(call.argument({N})).needed();
-  const Array<std::int32_t> spans = Array<std::int32_t>(call.argument({N})).needed(), offsets(call.argument({N}));
+  const Array<std::int32_t> spans = Array<std::int32_t>(call.argument({N})).needed(),
+                            offsets(call.argument({N}));
   const Array<T> table = Array<T>(call.result({kAny})).needed();
   const Index size = table.size(0);
   for (Index row = 0; row < call.rows(); ++row) std::fill_n(table[row], size, 0);
   at_each_site(call, job, whole, [&](auto& stretch, Index row, Index site) {
-    const Index length = job.chain.length(row), span = std::min<Index>(spans[row][site], length - site);
+    const Index length = job.chain.length(row),
+                span = std::min<Index>(spans[row][site], length - site);
     const Index offset = offsets ? offsets[row][site] : site, entries = offsets ? span : 1;
     if (span < 1 || offset < 0 || offset + entries > size) return;
     const T* alone = leftward[row];
@@ -345,7 +361,8 @@ void onward_gains(Call& call, bool whole) {
     for (Index next = site + 1; next <= site + span; ++next) {
       if (next < length) stretch.step();
       if (!offsets && next < site + span) continue;
-      *out++ = static_cast<T>(next < length ? stretch.removed() - alone[next] : stretch.removed_to_the_end());
+      *out++ = static_cast<T>(next < length ? stretch.removed() - alone[next]
+                                            : stretch.removed_to_the_end());
     }
   });
 }
@@ -359,38 +376,45 @@ void priced_batch(Call& call) {
   const Array<std::int32_t> offsets = Array<std::int32_t>(call.argument({N})).needed();
   const Array<bool> masks = Array<bool>(call.result({N})).needed();
   const Array<T> totals = Array<T>(call.result({})).needed();
-  call.in_parallel<Scratch<double>>(call.rows(), 16 * call.rows() * N, [&](auto& memory, Index row) {
-    // The worth of the best batch that starts at each site, and of the best from there on.
-    double *value = memory.reserve(2 * N + 3), *onward = value + N + 1;
-    value[N] = -kInfinity<double>, onward[N] = onward[N + 1] = 0;
-    const T *worth = worths[row], *entries = table[row], *slack = slacks[row];
-    const std::int32_t *span = spans[row], *offset = offsets[row];
-    const auto beyond = [&](Index i) { return entries[offset[i] + span[i] - 1] + (slack ? slack[i] : 0.0) + onward[i + span[i] + 1]; };
-    for (Index i = N; i-- > 0;) {
-      value[i] = -kInfinity<double>;
-      if (span[i] > 0 && span[i] <= N - i && offset[i] >= 0 && Index{offset[i]} + span[i] <= table.size(0) && worth[i] > -kInfinity<T>) {
-        double best[4] = {beyond(i), value[i], value[i], value[i]};
-        for (Index d = 0; d < span[i]; ++d) best[d % 4] = larger(value[i + 1 + d] + entries[offset[i] + d], best[d % 4]);
-        value[i] = worth[i] + std::max({best[0], best[1], best[2], best[3]});
-      }
-      onward[i] = larger(value[i], onward[i + 1]);
-    }
-    *totals[row] = static_cast<T>(onward[0]);
-    bool* mask = masks[row];
-    std::fill_n(mask, N, false);
-    for (Index i = 0, free = 1; i < N;) {
-      if (free && !(onward[i] > 0)) break;
-      while (free && i < N && value[i] != onward[i]) ++i;
-      if (i == N) break;
-      mask[i] = true;
-      Index next = i + span[i] + 1;
-      double best = beyond(i);
-      for (Index d = 0; d < span[i]; ++d) {
-        if (const double near = value[i + 1 + d] + entries[offset[i] + d]; near > best) best = near, next = i + 1 + d;
-      }
-      free = next > i + span[i], i = next;
-    }
-  });
+  call.in_parallel<Scratch<double>>(
+      call.rows(), 16 * call.rows() * N, [&](auto& memory, Index row) {
+        // The worth of the best batch that starts at each site, and of the best from there on.
+        double *value = memory.reserve(2 * N + 3), *onward = value + N + 1;
+        value[N] = -kInfinity<double>, onward[N] = onward[N + 1] = 0;
+        const T *worth = worths[row], *entries = table[row], *slack = slacks[row];
+        const std::int32_t *span = spans[row], *offset = offsets[row];
+        const auto beyond = [&](Index i) {
+          return entries[offset[i] + span[i] - 1] + (slack ? slack[i] : 0.0) +
+                 onward[i + span[i] + 1];
+        };
+        for (Index i = N; i-- > 0;) {
+          value[i] = -kInfinity<double>;
+          if (span[i] > 0 && span[i] <= N - i && offset[i] >= 0 &&
+              Index{offset[i]} + span[i] <= table.size(0) && worth[i] > -kInfinity<T>) {
+            double best[4] = {beyond(i), value[i], value[i], value[i]};
+            for (Index d = 0; d < span[i]; ++d)
+              best[d % 4] = larger(value[i + 1 + d] + entries[offset[i] + d], best[d % 4]);
+            value[i] = worth[i] + std::max({best[0], best[1], best[2], best[3]});
+          }
+          onward[i] = larger(value[i], onward[i + 1]);
+        }
+        *totals[row] = static_cast<T>(onward[0]);
+        bool* mask = masks[row];
+        std::fill_n(mask, N, false);
+        for (Index i = 0, free = 1; i < N;) {
+          if (free && !(onward[i] > 0)) break;
+          while (free && i < N && value[i] != onward[i]) ++i;
+          if (i == N) break;
+          mask[i] = true;
+          Index next = i + span[i] + 1;
+          double best = beyond(i);
+          for (Index d = 0; d < span[i]; ++d) {
+            if (const double near = value[i + 1 + d] + entries[offset[i] + d]; near > best)
+              best = near, next = i + 1 + d;
+          }
+          free = next > i + span[i], i = next;
+        }
+      });
 }
 
 }  // namespace bshmm

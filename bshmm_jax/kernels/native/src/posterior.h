@@ -7,7 +7,8 @@ namespace bshmm {
 
 template <class T>
 bool seams_agree(const double* entry, const double* exit, Index states) {
-  constexpr double kTolerance = sizeof(T) == 4 ? 1e-6 : 1e-13, kNothing = sizeof(T) == 4 ? 1e-30 : 1e-300;
+  constexpr double kTolerance = sizeof(T) == 4 ? 1e-6 : 1e-13,
+                   kNothing = sizeof(T) == 4 ? 1e-30 : 1e-300;
   bool agree = true;
   for (Index k = 0; k < states; ++k) {
     agree &= std::abs(entry[k] - exit[k]) <= 2 * kTolerance * exit[k] + kNothing;
@@ -22,14 +23,17 @@ std::vector<Index> infer(Call& call, const Inference<T>& job, const std::vector<
                          Index margin, std::vector<Index>& unsafe) {
   using Pass = ForwardBackward<T, V, Fixed>;
   const Index lanes = sizeof(V) / sizeof(Lane<V>), K = job.chain.states, width = job.sums();
-  const std::vector<Piece> pieces = cut(job.chain, rows, margin, lanes);
+  const std::vector<Piece> pieces =
+      cut(job.chain, rows, margin, lanes, std::max<Index>((1 << 15) / K, 2048));
   Reports reports(static_cast<Index>(pieces.size()), K, width);
-  in_groups<typename Pass::Memory>(call, pieces, lanes, K, [&](auto& memory, Index first, Index count) {
-    Pass(job, &pieces[first], count, memory, reports, first).run();
-  });
+  in_groups<typename Pass::Memory>(call, pieces, lanes, K,
+                                   [&](auto& memory, Index first, Index count) {
+                                     Pass(job, &pieces[first], count, memory, reports, first).run();
+                                   });
   std::vector<Index> again;
   for_each_row(pieces, [&](Index row, Index begin, Index end) {
-    const Verdict worst = *std::max_element(&reports.verdicts[begin], reports.verdicts.data() + end);
+    const Verdict worst =
+        *std::max_element(&reports.verdicts[begin], reports.verdicts.data() + end);
     double* sums = &reports.sums[begin * width];
     bool agree = true;
     for (Index piece = begin + 1; piece < end; ++piece) {
@@ -96,9 +100,10 @@ void posterior(Call& call, bool causal, bool slopes) {
   rows = infer_in<double>(call, job, rows);
   careful.insert(careful.end(), rows.begin(), rows.end());
   const auto count = static_cast<Index>(careful.size());
-  call.in_parallel<Scratch<double>>(count, 64 * count * job.chain.sites, [&](auto& memory, Index at) {
-    call.ok(careful[at]) = InLogarithms<T>(job, careful[at], memory).run();
-  });
+  call.in_parallel<Scratch<double>>(
+      count, 64 * count * job.chain.sites, [&](auto& memory, Index at) {
+        call.ok(careful[at]) = InLogarithms<T>(job, careful[at], memory).run();
+      });
   for (Index row = 0; row < call.rows(); ++row) job.clear(row, call.ok(row));
 }
 

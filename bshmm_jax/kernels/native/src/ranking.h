@@ -15,14 +15,16 @@ void discounted(Call& call) {
   constexpr T kFaintestLink = 0.002;
   const Array<T> scores = Array<T>(call.argument({kAny})).needed();
   const Index N = scores.size(0);
-  const Array<T> links = Array<T>(call.argument({N})).needed(), results = Array<T>(call.result({N})).needed();
+  const Array<T> links = Array<T>(call.argument({N})).needed(),
+                 results = Array<T>(call.result({N})).needed();
   call.in_parallel<char>(call.rows(), 8 * call.rows() * N, [&](char, Index row) {
     const auto load = [&](const T* values, Index site, Index first) {
       V result{};
       if (site >= first && site + kWidth <= N) {
         std::memcpy(&result, values + site, sizeof result);
       } else {
-        for (Index i = std::max<Index>(first - site, 0); i < kWidth && site + i < N; ++i) result[i] = values[site + i];
+        for (Index i = std::max<Index>(first - site, 0); i < kWidth && site + i < N; ++i)
+          result[i] = values[site + i];
       }
       return result;
     };

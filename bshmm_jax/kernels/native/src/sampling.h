@@ -50,7 +50,8 @@ int draw(const T* weights, Index count, Word word) {
   for (Index k = 0; k < count; ++k) total += weights[k];
   const T point = (static_cast<T>(word) + T(0.5)) * T(0x1p-32) * total;
   for (Index k = 0; k < count; ++k) {
-    if (k != likeliest && weights[k] > 0 && point < (below += weights[k])) return static_cast<int>(k);
+    if (k != likeliest && weights[k] > 0 && point < (below += weights[k]))
+      return static_cast<int>(k);
   }
   return static_cast<int>(likeliest);
 }
@@ -70,11 +71,16 @@ inline void draw_flips(Call& call, bool walk) {
     std::int8_t parity = 0;
     for (Index start = 0; start < length; start += kBlock) {
       const Index size = std::min(kBlock, length - start);
-      for (Index i = 0; i * kLanes<Long> < size; ++i, position += kLanes<Long>) words[i] = random_words(key0, key1, position);
+      for (Index i = 0; i * kLanes<Long> < size; ++i, position += kLanes<Long>)
+        words[i] = random_words(key0, key1, position);
       const auto* word = reinterpret_cast<const Long*>(words);
-      for (Index i = 0; varies && i < size; ++i) out[start + i] = static_cast<std::int8_t>(static_cast<Word>(word[i]) < threshold[start + i]);
-      for (Index i = 0; !varies && i < size; ++i) out[start + i] = static_cast<std::int8_t>(static_cast<Word>(word[i]) < threshold[0]);
-      for (Index i = 0; walk && i < size; ++i) out[start + i] = parity = static_cast<std::int8_t>(parity ^ out[start + i]);
+      for (Index i = 0; varies && i < size; ++i)
+        out[start + i] =
+            static_cast<std::int8_t>(static_cast<Word>(word[i]) < threshold[start + i]);
+      for (Index i = 0; !varies && i < size; ++i)
+        out[start + i] = static_cast<std::int8_t>(static_cast<Word>(word[i]) < threshold[0]);
+      for (Index i = 0; walk && i < size; ++i)
+        out[start + i] = parity = static_cast<std::int8_t>(parity ^ out[start + i]);
     }
   });
 }
@@ -129,7 +135,8 @@ class TiedPaths {
         scores_[site * K + k] = here[k];
         most = std::max(most, ways[k] = counts[k]);
       }
-      for (Index k = 0; (most > 1e100 || most < 1e-100) && k < K; ++k) ways[k] = std::max(ways[k] / most, 1e-300);
+      for (Index k = 0; (most > 1e100 || most < 1e-100) && k < K; ++k)
+        ways[k] = std::max(ways[k] / most, 1e-300);
       for (Index k = 0; site + 1 < sequence_.length && k < K; ++k) {
         const T* into = sequence_.bond(site) + k;
         T best = here[0] + into[0];
@@ -155,7 +162,8 @@ class TiedPaths {
       }
       const T least = least_tied(best, tie_tolerance<T>(whole_));
       int tied = 0;
-      for (int i = 0; i < K; ++i) tied += scores[i] >= least, state = scores[i] >= least ? i : state;
+      for (int i = 0; i < K; ++i)
+        tied += scores[i] >= least, state = scores[i] >= least ? i : state;
       if (tied > 1) {
         const double* ways = counts_ + site * K;
         double total = 0;
@@ -180,23 +188,25 @@ class TiedPaths {
 // On the way forward, `path` holds each site's state, or 2 where it copies the next site's.
 template <class T>
 bool draw_binary_path(const Sequence<T>& sequence, const Word* seed, std::int8_t* path) {
-  const int flip = static_cast<int>(-sequence.transition[1]);
-  const std::int8_t *obs = sequence.obs.narrow, *labels = sequence.labels.narrow;
+  Leads leads(sequence);
+  const int flip = leads.flip;
   double zero = 1, one = 1;  // the numbers of best paths into the two states
-  const auto draws_one = [&](Word word) { return static_cast<T>(word >> 8) * T(0x1p-24) < static_cast<T>(one / (zero + one)); };
+  const auto draws_one = [&](Word word) {
+    return static_cast<T>(word >> 8) * T(0x1p-24) < static_cast<T>(one / (zero + one));
+  };
   bool valid = true;
   int lead = 0;
   for (Index site = 0; site < sequence.length; ++site) {
-    const int symbol = obs[site], label = labels ? labels[site] : kMissing;  // NOLINT(bugprone-signed-char-misuse)
-    valid &= is_code(symbol, 2) && is_code(label, 2);
-    const int field = label >= 0 ? (2 * label - 1) * (2 * flip + 1) : symbol >= 0 ? 8 * symbol - 4 : 0;
-    lead = std::clamp(lead, -flip, flip) + field;
+    valid &= is_code(leads.obs[site], 2) && (!leads.labels || is_code(leads.labels[site], 2));
+    lead = leads.at(site);
     if (site + 1 == sequence.length) break;
     path[site] = static_cast<std::int8_t>(2 - (lead > flip) - 2 * (lead < -flip));
     if (std::abs(lead) == flip) {
-      if (draws_one(random_word(seed[0], seed[1], site)) == (lead > 0)) path[site] = static_cast<std::int8_t>(lead > 0);
+      if (draws_one(random_word(seed[0], seed[1], site)) == (lead > 0))
+        path[site] = static_cast<std::int8_t>(lead > 0);
       const double total = zero + one;
-      zero = lead > 0 ? 1 : std::max(zero / total, 1e-300), one = lead > 0 ? std::max(one / total, 1e-300) : 1;
+      zero = lead > 0 ? 1 : std::max(zero / total, 1e-300),
+      one = lead > 0 ? std::max(one / total, 1e-300) : 1;
     }
     const double counts[2] = {zero, one};
     zero = counts[lead > flip], one = counts[lead >= -flip];

@@ -54,17 +54,12 @@ class Viterbi {
           here[k] = before[k] + group_.evidence[i * K + k];
           best = larger(best, here[k]);
         }
-        impossible |= ~(best > -kInfinity<T>) & (end > T(i));
+        impossible |= ~(best > -kInfinity<T>)&(end > T(i));
         for (Index k = 0; k < K; ++k) out[k] = here[k] -= best;
         if constexpr (Fixed == 2) out[2] = latest = seen[i] < 0 ? latest : seen[i];
         if (group_.varies) group_.load_transition(tile + i);
-        const V* transition = group_.transition;
-        for (Index k = 0; k < K; ++k) before[k] = here[0] + transition[k];
-        for (Index from = 1; from < K; ++from) {
-          for (Index k = 0; k < K; ++k) {
-            before[k] = larger(before[k], here[from] + transition[from * K + k]);
-          }
-        }
+        transform(here, group_.transition, K, K, 1, before, std::plus<>(),
+                  [](V a, V b) { return larger(a, b); });
       }
       group_.invalid |= impossible;
     }
@@ -85,27 +80,43 @@ class Viterbi {
     }
   }
 
+  // The weights of the steps into each lane's `state`. With many states, only lanes that moved.
+  [[gnu::always_inline]] void load_column(V state, V& loaded, PerState<V, Fixed>& column) const {
+    const Index K = group_.states();
+    for (Index from = 0; from < Fixed; ++from) {
+      const V* row = group_.transition + from * K;
+      column[from] = row[0];
+      for (Index k = 1; k < K; ++k) column[from] = state == T(k) ? row[k] : column[from];
+    }
+    for (Index lane = 0; !Fixed && lane < group_.count; ++lane) {
+      if (!group_.varies && state[lane] == loaded[lane]) continue;
+      const V* into = group_.transition + static_cast<Index>(state[lane]);
+      for (Index from = 0; from < K; ++from) column[from][lane] = into[from * K][lane];
+    }
+    loaded = state;
+  }
+
   void trace_back(Seams& seams, Index first) {
     const Index K = group_.states();
     const T tolerance = tie_tolerance<T>(job_.whole);
-    PerState<V, Fixed> scores(K);
+    PerState<V, Fixed> scores(K), onward(K);
+    V column = all<V>(-1);
     V state{}, hint = all<V>(Fixed == 2 ? 0 : kMissing), states[kTile], hints[kTile];
     for (Index tile = (group_.steps - 1) / kTile * kTile; tile >= 0; tile -= kTile) {
       const V end = group_.steps_to(&Piece::end, tile);
       const V* prefer = nullptr;
       if (job_.prefer) {
-        prefer = group_.load_codes(tile, [&](Index l) { return job_.prefer[group_.pieces[l].row]; });
+        prefer =
+            group_.load_codes(tile, [&](Index l) { return job_.prefer[group_.pieces[l].row]; });
       }
       for (Index i = std::min(kTile, group_.steps - tile); i-- > 0;) {
         if (group_.varies) group_.load_transition(tile + i);
         const V* message = forward_ + (tile + i) * width();
         const auto goes_on = end > T(i + 1);
         V best = all<V>(-kInfinity<double>);
+        load_column(state, column, onward);
         for (Index from = 0; from < K; ++from) {
-          const V* row = group_.transition + from * K;
-          V onward = row[0];
-          for (Index k = 1; k < K; ++k) onward = state == T(k) ? row[k] : onward;
-          scores[from] = message[from] + (goes_on ? onward : V{});
+          scores[from] = message[from] + (goes_on ? onward[from] : V{});
           best = larger(best, scores[from]);
         }
         if constexpr (Fixed == 2) hints[i] = hint = message[2] < 0 ? hint : message[2];
@@ -157,7 +168,7 @@ class Viterbi {
 template <class Decoder, class T>
 std::vector<Index> decode(Call& call, const Decoding<T>& job, const std::vector<Index>& rows,
                           Index margin, Index lanes) {
-  const std::vector<Piece> pieces = cut(job.chain, rows, margin, lanes);
+  const std::vector<Piece> pieces = cut(job.chain, rows, margin, lanes, 1 << 14);
   const Index width = job.chain.states + 3;
   Seams seams(static_cast<Index>(pieces.size()), width);
   std::vector<char> valid(pieces.size());
@@ -185,9 +196,9 @@ void viterbi(Call& call, bool whole) {
   const Decoding<T> job{chain, prefer, path.needed(), whole};
   chain.require_binary_if(whole);
   std::vector<Index> rows = good_rows(call, chain);
-  const bool in_bytes = whole && path.is(ffi::S8) && (!prefer || prefer.is(ffi::S8)) &&
-                        std::all_of(rows.begin(), rows.end(),
-                                    [&](Index row) { return fits_a_byte(chain[row]); });
+  const bool in_bytes =
+      whole && path.is(ffi::S8) && (!prefer || prefer.is(ffi::S8)) &&
+      std::all_of(rows.begin(), rows.end(), [&](Index row) { return fits_a_byte(chain[row]); });
   for (const Index margin : kMargins) {
     if (rows.empty()) break;
     if (margin == kWhole && chain.states == 2) {  // a lane to itself, to save memory
@@ -216,7 +227,9 @@ bool write_losses(const Sequence<T>& sequence, T* out) {
   const auto cross = [&](Index bond, Index from_stride, Index to_stride) {
     for (Index k = 0; k < K; ++k) {
       before[k] = -kInfinity<T>;
-      for (Index i = 0; i < K; ++i) before[k] = std::max(before[k], here[i] + sequence.bond(bond)[i * from_stride + k * to_stride]);
+      for (Index i = 0; i < K; ++i)
+        before[k] =
+            std::max(before[k], here[i] + sequence.bond(bond)[i * from_stride + k * to_stride]);
     }
   };
   for (Index site = 0; site < sequence.length; ++site) {
@@ -243,8 +256,11 @@ void losses(Call& call) {
   const Array<T> results = Array<T>(call.result({chain.sites, chain.states})).needed();
   call.in_parallel<char>(call.rows(), 8 * call.rows() * size, [&](char, Index row) {
     bool& ok = call.ok(row);
-    with_two_states(chain.states, [&](auto fixed) { ok = ok && write_losses<T, fixed>(chain[row], results[row]); });
-    std::fill(results[row] + (ok ? chain.length(row) * chain.states : 0), results[row] + size, ok ? kInfinity<T> : kNaN<T>);
+    with_two_states(chain.states, [&](auto fixed) {
+      ok = ok && write_losses<T, fixed>(chain[row], results[row]);
+    });
+    std::fill(results[row] + (ok ? chain.length(row) * chain.states : 0), results[row] + size,
+              ok ? kInfinity<T> : kNaN<T>);
   });
 }
 
