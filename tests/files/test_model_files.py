@@ -80,7 +80,7 @@ def test_numbers_are_names_too(save):
         (TEXT.replace("out", "é").encode("cp1252"), "not UTF-8"),
         ("[1]", "not a model file"),
         (TEXT.replace('"initial"', '"states": [], "initial"'), "'states' is given 2 times"),
-        (edited(version=2), "version 2 is newer"),
+        (edited(version=3), "version 3 is newer"),
         (edited(version=None), '"version" must be 1'),
         (edited(model="poisson"), "'symmetric', 'categorical', 'gaussian'"),
         (edited(emission=None), "'emission' is missing"),

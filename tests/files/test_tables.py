@@ -216,7 +216,7 @@ def test_a_limit_is_the_largest_size_that_is_read(save, monkeypatch, limit, valu
 def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "d.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet", " " * 10_000)
-    monkeypatch.setattr(_workbook, "MAX_WORKBOOK_BYTES", 9_999)
+    monkeypatch.setattr(_workbook, "MAX_UNPACKED_BYTES", 9_999)
     with pytest.raises(ValueError, match="unpacked workbook"):
         read_table(tmp_path / "d.xlsx")
 

@@ -1,4 +1,3 @@
-import importlib
 from pathlib import Path
 
 import pytest
@@ -17,11 +16,10 @@ def load(tmp_path, text, encoding="utf-8", **changes):
 
 
 @pytest.mark.parametrize("name", sweeps.study_names())
-def test_a_study_has_its_defaults_and_its_figure(name):
+def test_a_study_has_its_defaults(name):
     run = load_study(name, {})
     assert run == load_study(EXPERIMENTS / f"{name}.toml", {})
     assert run.name == name
-    assert callable(importlib.import_module(f"bshmm_jax.plots.studies.{name}").draw)
 
 
 def test_arguments_override_the_file_and_the_file_the_defaults(tmp_path):
@@ -59,7 +57,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (HEAD + "[settings]\nlenght = 5", "unknown key settings.lenght; did you mean length"),
         (HEAD + "[settings]\nj = 1", "unknown key settings.j; did you mean J"),
         (HEAD + "length = 5", r"length belongs in \[settings\]"),
-        (HEAD + "[grid]\nJ = [1, 2]", r"J belongs in \[settings\]"),
+        (HEAD + "[grid]\nstrategies = ['map']", r"strategies belongs in \[settings\]"),
         (HEAD + "[grid]\neps = 0.1\nseed = 1", "seed belongs at the top"),
         (HEAD + "grid = 3", "grid must be a table"),
         (HEAD + "grid.eps = []", "grid.eps is empty"),

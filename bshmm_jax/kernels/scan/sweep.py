@@ -1,7 +1,8 @@
 """One pass of a recursion along one sequence: site by site, or in blocks of sites."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,12 @@ from jax import lax
 from jaxtyping import PyTree
 
 from bshmm_jax._arrays import vary_like
+from bshmm_jax.kernels.scan.scalars import joined, on_entries, split
 from bshmm_jax.kernels.states import FEW_STATES
 
 _BLOCK = 64
-_UNROLLED_BLOCK = 8
+_UNROLLED_BLOCK = 4
+_UNROLLED_LEVELS = 4
 
 
 class Scans(NamedTuple):
@@ -71,25 +74,53 @@ def _walk(step: Callable, carry: PyTree, sites: PyTree, unrolled: bool) -> tuple
     return carries[-1], jax.tree.map(lambda *x: jnp.stack(x), *carries[:-1])
 
 
-def _before_each(rule: Recursion, message: PyTree, sites: PyTree, scans: Scans) -> PyTree:
+def _by_doubling(rule: Recursion, message: PyTree, maps: PyTree) -> PyTree:
+    """All maps double their reach at once: log N passes, for a few maps and in little code."""
+    place = jnp.arange(_size(maps))
+
+    def earlier(distance: Any, maps: PyTree) -> PyTree:
+        return split(jax.tree.map(lambda x: x[jnp.maximum(place - distance, 0)], maps), 1)
+
+    # The loop carries whole arrays, since it would copy each entry's with a kernel of its own.
+    def double(level: Any, maps: PyTree) -> PyTree:
+        own = split(maps, 1)
+        longer = jax.vmap(rule.compose)(earlier(1 << level, maps), own)
+        return joined(jax.tree.map(partial(jnp.where, place >= 1 << level), longer, own))
+
+    maps = lax.fori_loop(0, (len(place) - 1).bit_length(), double, joined(maps))
+    after = jax.vmap(rule.apply, (0, None))(earlier(1, maps), message)
+    return jax.tree.map(partial(jnp.where, place > 0), after, message)
+
+
+def _before_each(
+    rule: Recursion, message: PyTree, sites: PyTree, scans: Scans, level: int = 0
+) -> PyTree:
     """Composes each block's maps, recurses on those, and then walks all blocks at once."""
     size, block = _size(sites), scans.block
-    step = jax.jit(lambda message, site: rule.apply(rule.map_of(site), message))
+
+    def step(message: PyTree, site: PyTree) -> PyTree:
+        return rule.apply(rule.map_of(site), message)
+
+    def extend(total: PyTree, site: PyTree) -> PyTree:
+        return rule.compose(total, rule.map_of(site))
+
     if not block or size <= block:
         return _walk(step, message, sites, scans.unrolled)[1]
+
+    if scans.unrolled and level == _UNROLLED_LEVELS:
+        return _by_doubling(rule, message, sites)
 
     def in_blocks(x: jax.Array) -> jax.Array:
         padded = jnp.pad(x, [(0, -size % block)] + [(0, 0)] * (x.ndim - 1))
         return padded.reshape(-1, block, *x.shape[1:])
 
     def total(sites: PyTree) -> PyTree:
-        extend = jax.jit(lambda total, site: rule.compose(total, rule.map_of(site)))
         first = rule.map_of(_at(sites, 0))
         return _walk(extend, first, _at(sites, slice(1, None)), scans.unrolled)[0]
 
     blocks = jax.tree.map(in_blocks, sites)
     of_totals = rule._replace(map_of=lambda total: total)
-    entries = _before_each(of_totals, message, jax.vmap(total)(blocks), scans)
+    entries = _before_each(of_totals, message, jax.vmap(total)(blocks), scans, level + 1)
     messages = jax.vmap(lambda *block: _walk(step, *block, scans.unrolled)[1])(entries, blocks)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:size], messages)
 
@@ -98,7 +129,8 @@ def sweep(
     rule: Recursion, message: PyTree, sites: PyTree, scans: Scans, reverse: bool = False
 ) -> PyTree:
     """The message that arrives at each site. In blocks, the depth grows with log N."""
-    if not reverse:
-        return _before_each(rule, message, sites, scans)
-    backward = slice(None, None, -1)
-    return _at(_before_each(rule, message, _at(sites, backward), scans), backward)
+    order = slice(None, None, -1 if reverse else 1)
+    if not scans.unrolled:
+        return _at(_before_each(rule, message, _at(sites, order), scans), order)
+    rule, sites = Recursion(*map(on_entries, rule)), _at(split(sites, 1), order)
+    return joined(_at(_before_each(rule, split(message), sites, scans), order))

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from bshmm_jax._arrays import MISSING, is_code
 from bshmm_jax.kernels.chain import Chain, Weights
 from bshmm_jax.kernels.evidence import dense
+from bshmm_jax.kernels.scan.scalars import joined, on_entries, split
 from bshmm_jax.kernels.scan.semirings import Semiring
 from bshmm_jax.kernels.scan.sweep import Recursion, Scans, sweep
 from bshmm_jax.kernels.states import FEW_STATES, fold
@@ -137,6 +138,8 @@ class Trellis:
     def map(self, function: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
         """A function of each site and its part of `arrays`."""
         states, inputs = self.chain.num_states, (self.sites, *arrays)
+        if self.scans.unrolled:
+            return joined(jax.vmap(on_entries(function))(*split(inputs, 1)))
         if states <= FEW_STATES:
             return jax.vmap(function)(*inputs)
         size = max(1, _NUMBERS_AT_ONCE // states**2)
