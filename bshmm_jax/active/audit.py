@@ -17,21 +17,21 @@ class _Interval(NamedTuple):
     high: float
 
 
-def _interval(wrong: int, audits: int) -> _Interval:
+def _interval(wrong: int, audits: int, others: int) -> _Interval:
     """Wilson's, with the ends that Brown, Cai & DasGupta (2001) advise for the smallest counts.
 
     After one wrong answer, Wilson's own lower end would rule out the small errors that are usual.
     """
     from scipy.special import betaincinv  # which takes long to import
 
-    share, pull = wrong / audits, _Z**2 / audits
+    # It is for the `others`, which are a sample too.
+    share, size = wrong / audits, 1 / (1 / audits + 1 / max(others, 1))
+    pull = _Z**2 / size
     centre = (share + pull / 2) / (1 + pull)
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     low = centre - half if wrong > 1 else wrong * -math.log(0.95) / audits
-    high = (
-        min(centre + half, 1) if wrong else float(betaincinv(0.5, audits + 0.5, 0.95))
-    )  # Jeffreys's
-    return _Interval(share, low, high)
+    jeffreys = float(betaincinv(0.5, size + 0.5, 0.95))
+    return _Interval(share, low, min(centre + half, 1) if wrong else jeffreys)
 
 
 class ErrorEstimate(_Interval):
@@ -48,11 +48,13 @@ class ErrorEstimate(_Interval):
     forecast: float
 
     @classmethod
-    def of(cls, wrong: Bool[np.ndarray, " audits"], unlabelled: float, forecast: float) -> Self:
-        """The interval for the audits, scaled to the share of sites that can be wrong."""
+    def of(
+        cls, wrong: Bool[np.ndarray, " audits"], unsure: int, sites: int, forecast: float
+    ) -> Self:
+        """Of all `sites`, only the `unsure` ones can be wrong."""
         n = len(wrong)
-        interval = _interval(int(wrong.sum()), n) if n >= FEWEST_AUDITS else (math.nan,) * 3
-        self = cls(*(unlabelled * value for value in interval))
+        interval = _interval(int(wrong.sum()), n, unsure) if n >= FEWEST_AUDITS else (math.nan,) * 3
+        self = cls(*(value * unsure / sites for value in interval))
         self.audits, self.forecast = n, forecast
         return self
 

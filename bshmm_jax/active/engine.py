@@ -155,7 +155,7 @@ class Engine:
     ) -> Questions:
         barred = ~self.open_sites()
         barred[skipped] = True
-        answered = int(is_settled(self.estimate.answers).sum()) + len(skipped)
+        answered = len(np.union1d(np.flatnonzero(is_settled(self.estimate.answers)), skipped))
         is_audit = audit_slots(self.audit, answered, min(budget, int((~barred).sum())))
         # Audits are drawn first, or they would never fall on the model's worst doubts.
         audits = self._shuffled[~barred[self._shuffled]] if is_audit.any() else NO_SITES
@@ -208,9 +208,9 @@ class Engine:
             fewer[sites] = MISSING
             path = self._path(self.learner.refit(self.estimate.fitted, fewer), fewer)
             wrong[fold::_AUDIT_FOLDS] = path[sites] != labels[sites]
-        unlabelled = 1.0 if self.mistakes else float((labels[real] == MISSING).mean())
+        unsure = real if self.mistakes else real & (labels == MISSING)
         forecast = float(self.estimate.doubt().sum(dtype=np.float64) / real.sum())
-        return ErrorEstimate.of(wrong, unlabelled, forecast)
+        return ErrorEstimate.of(wrong, int(unsure.sum()), int(real.sum()), forecast)
 
     @cached_property
     def _shuffled(self) -> Sites:

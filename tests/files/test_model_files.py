@@ -125,3 +125,12 @@ def test_columns_go_to_the_channel_of_their_name(save):
     assert named.observations(table, ["b", "c"]).tolist() == [[3, 2]]
     with pytest.raises(ValueError, match="observes 'a', 'b', not 'a'"):
         named.observations(table, ["a"])
+
+
+def test_version_2_holds_families_within_families(tmp_path):
+    e = bs.emissions
+    family = e.Tempered(e.Channels(e.Gamma([4, 40], [2, 20]), e.VonMises([3, 0], [0.5, 8])), 0.5)
+    named = read_model(FIXTURES / "emission_v2.json")
+    assert_same(named.model, bs.EmissionHMM(*CHAIN, family))
+    write_model(named, tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == (FIXTURES / "emission_v2.json").read_text()

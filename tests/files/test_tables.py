@@ -225,3 +225,8 @@ def test_a_table_saved_by_r_keeps_its_columns_in_place(shared_data):
     table = read_table(shared_data / "room" / "office_datatest.txt", ["Light"])
     assert (len(table), table.numbers("Light")[0]) == (2665, 585.2)
     assert table.words("Occupancy") == ("0", "1")
+
+
+def test_a_single_column_leaves_out_remarks_and_repeated_headers(save):
+    cells = read_table(save("lux\n3\n# moved; twice\nlux\n4\n"), ["lux"]).column("lux")
+    assert cells.to_dict() == {2: "3", 5: "4"}

@@ -60,3 +60,16 @@ def test_a_table_too_long_for_a_sheet_is_refused(tmp_path, monkeypatch):
 def test_the_reader_sees_through_the_guard(tmp_path):
     write_table(pd.DataFrame({"@x": ["+/+", "-/-"]}), tmp_path / "out.csv")
     assert read_table(tmp_path / "out.csv", ["@x"]).words("@x") == ("+/+", "-/-")
+
+
+@pytest.mark.parametrize("end", ["\r", "\n", "\r\n"])
+def test_a_line_break_in_a_cell_starts_no_row(tmp_path, end):
+    write_table(pd.DataFrame({"note": [f"a{end}=1+1", "b"], "n": [1, 2]}), tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv")["n"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("character", ["\x00", "\x1b", "\ufffe", "\uffff"])
+def test_a_character_that_xml_lacks_is_refused_by_its_row(tmp_path, character):
+    with pytest.raises(ValueError, match="row 3 has"):
+        write_table(pd.DataFrame({"note": ["a", f"b{character}c"]}), tmp_path / "out.xlsx")
+    assert not any(tmp_path.iterdir())

@@ -1,15 +1,17 @@
 import errno
 import os
 import random
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import h5netcdf
+import h5py
 import pytest
 import xarray as xr
 
-from bshmm_jax.sweeps import engine, read_result, store, tally
+from bshmm_jax.sweeps import engine, read_result, run_study, store, tally
 from tests.sweeps import toy
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "sweep_v1.nc"  # toy.run(5, out=...)
@@ -143,3 +145,22 @@ def test_a_link_to_the_output_shares_its_lock(out):
     with pytest.raises(ValueError, match="another run is writing"):
         toy.run(out=link)
     holder.release()
+
+
+@pytest.mark.slow
+def test_a_studys_checkpoint_of_version_1_resumes_to_the_counts_of_its_release(tmp_path):
+    """Both fixtures are from release 0.1.0, after 4 and 12 realisations."""
+    shutil.copy(VERSION_1.with_name("figure1_4_v1.nc"), out := tmp_path / "result.nc")
+    size = {"grid": {"eps": [0.05, 0.2]}, "settings": {"length": 2000}, "realizations": 12}
+    result = run_study("figure1", **size, out=out, progress=False)
+    xr.testing.assert_allclose(result, read_result(VERSION_1.with_name("figure1_12_v1.nc")))
+
+
+@pytest.mark.parametrize("part", ["checkpoint/hits_total", "checkpoint"])
+def test_a_file_that_lacks_a_part_is_refused_by_name_and_left_whole(out, part):
+    with h5py.File(out, "r+") as file:
+        del file[part]
+    before = out.read_bytes()
+    with pytest.raises(ValueError, match=r"result\.nc"):
+        toy.run(out=out)
+    assert out.read_bytes() == before

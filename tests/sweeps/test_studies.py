@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bshmm_jax as bs
 from bshmm_jax import ising, plots, sweeps
 
 
@@ -123,3 +124,32 @@ def test_learning_nears_the_cramer_rao_bound_except_by_viterbi_training():
     q, _, regret = plots.sweep_result(result).axes
     np.testing.assert_allclose(drawn_points(q), np.sqrt(point["squared_error"][..., 0].T))
     np.testing.assert_allclose(drawn_points(regret), 100 * point["regret"].T)
+
+
+@pytest.mark.slow
+def test_no_strategy_beats_the_optimum():
+    result = run("optimum", 16, {"eps": 0.2}, budgets=[0.05], factors=[0.5], length=5000)
+    share = result["share_of_optimum"].squeeze()
+    assert 1 > share.sel(strategy="gain") > share.sel(strategy="random") > 0
+    assert (result["error_when_wrong"] > 1).all()
+    assert plots.sweep_result(result).axes
+
+
+@pytest.mark.slow
+def test_a_model_file_is_swept_over_lengths_and_strategies(tmp_path):
+    model = bs.EmissionHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], bs.emissions.Poisson([2, 4]))
+    bs.files.write_model(bs.files.NamedModel(model, ["a", "b"], ["n"]), path := tmp_path / "m.json")
+    grid = {"budget": [0.02, 1], "length": [300, 600], "strategy": ["gain", "random"]}
+    result = run("any_model", 16, grid, model=str(path))
+    assert (result["error"].sel(budget=1) == 0).all()
+    gain, random = result["removed"].sel(budget=0.02).transpose("strategy", ...)
+    assert (gain > 2 * random).all()
+    assert plots.sweep_result(result).axes
+
+
+@pytest.mark.slow
+def test_a_chosen_pixel_removes_more_errors_than_a_random_one():
+    result = run("lattice", 8, {"eps": 0.25, "J": 0.42}, side=16, strategies=["gain", "random"])
+    gain, random = result["removed_a_label"].mean("assumed").squeeze()
+    assert gain > random
+    assert plots.sweep_result(result).axes
