@@ -6,6 +6,8 @@ import os
 import jax
 import matplotlib.pyplot as plt
 import pytest
+from beartype import BeartypeConf, beartype
+from jaxtyping import install_import_hook
 
 # Nearly all of the suite's time is compilation, which these flags make three times as fast.
 # Set XLA_FLAGS, even to nothing, to test with the compiler as users have it.
@@ -19,6 +21,19 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tracing makes many objects, and collecting them at the default pace takes a third of the time.
 gc.set_threshold(200_000, 50, 100)
 plt.switch_backend("Agg")
+
+
+def checked(function):
+    """beartype knows `Self` only in a whole class, and JAX builds pytrees of what are no arrays."""
+    if "Self" in str(function.__annotations__) or function.__name__ == "__init__":
+        return function
+    return beartype(function, conf=BeartypeConf(is_pep484_tower=True))
+
+
+# In the layers that work on arrays, each call is checked against its annotations and their shapes.
+install_import_hook(
+    [f"bshmm_jax.{x}" for x in ("kernels", "emissions", "lattice")], "conftest.checked"
+)
 
 
 def pytest_sessionfinish():

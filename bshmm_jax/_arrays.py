@@ -242,7 +242,7 @@ def code_rule(value: float, count: int, kind: str) -> str:
 
 
 def as_codes(
-    values: Any, name: str, count: int, kind: str, inside: Bool[Array, "*shape"] | None = None
+    values: Any, name: str, count: int, kind: str, inside: Bool[AnyArray, "*shape"] | None = None
 ) -> Int[Array, "*shape"]:
     """Encoded symbols or states, MISSING where not `inside`; concrete ones are checked."""
     given = as_array(values, name)

@@ -2,7 +2,8 @@
 
     pip install "jax[cuda13]" && JAX_PLATFORMS=cpu python experiments/launches.py [--only TEXT]
 
-A branch counts as its dearer side, and a loop of unknown length as `OPEN_TRIPS` trips. It fails if a
+A branch counts as its dearer side, and a loop of unknown length as `OPEN_TRIPS` trips. It fails if
+a
 job passes its limit of launches, or 16 GB. A sweep takes Figure 1 in chunks if memory is short.
 """
 
@@ -87,7 +88,10 @@ def jobs() -> dict[str, Job]:
 
 def compiled_for_h100(job: Job) -> Any:
     fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
-    config = f'gpu_device_info {{ {fields} }} platform_name: "CUDA" dnn_version_info {{ major: 9 }} device_description_str: "NVIDIA H100 80GB HBM3"'
+    config = (
+        f'gpu_device_info {{ {fields} }} platform_name: "CUDA" '
+        'dnn_version_info { major: 9 } device_description_str: "NVIDIA H100 80GB HBM3"'
+    )
     topology = topologies.get_topology_desc(platform="cuda", target_config=config, topology="1x1x1")
     there = jax.sharding.SingleDeviceSharding(topology.devices[0])
     shapes = jax.tree.map(
@@ -146,10 +150,10 @@ def main() -> int:
             scratch = memory.temp_size_in_bytes / 1e9
             bad = count > job.limit or (least + scratch > MOST_GB and "Figure" not in name)
             print(
-                f"{name}: {count:,.0f} launches (limit {job.limit:,}), {scratch:.1f} GB of scratch, "
-                f"{moved / 1e9:.1f} GB moved for {least:.2f} GB in and out, compiled in {seconds:.0f} s"
-                + " FAILED"
-                * bool(bad),
+                f"{name}: {count:,.0f} launches (limit {job.limit:,}), "
+                f"{scratch:.1f} GB of scratch, "
+                f"{moved / 1e9:.1f} GB moved for {least:.2f} GB in and out, "
+                f"compiled in {seconds:.0f} s" + " FAILED" * bool(bad),
                 flush=True,
             )
             failed |= bad

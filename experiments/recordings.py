@@ -122,7 +122,8 @@ def main() -> None:
             sum(e.low <= error <= e.high for error, e in runs),
         )
         seconds = (time.perf_counter() - start) / len(runs) / ROUNDS
-        line = f"{case}: {np.mean(errors):.2%} (worst {max(errors):.2%}), covered {covered}/{len(runs)}, {seconds:.1f} s a round"
+        line = f"{case}: {np.mean(errors):.2%} (worst {max(errors):.2%}), "
+        line += f"covered {covered}/{len(runs)}, {seconds:.1f} s a round"
         if options.baselines:
             random = [labels_first(data, case.budget, seed, audit=1)[0] for seed in seeds]
             forest = [classifier(data, case.budget, seed) for seed in seeds]

@@ -89,7 +89,7 @@ class LabellingLoop:
     ) -> None:
         values, lengths = as_sequences(obs, "obs", lengths)
         marginals = np.asarray(smooth(model, obs, lengths=lengths).marginals)  # checks the data
-        self._real, self._count = marginals.any(-1), marginals.shape[-1]
+        self._real, self._count = np.asarray(marginals.any(-1)), marginals.shape[-1]
         recording = Recording.of_array(values, self._real, lengths)
         fixed = fixed if isinstance(fixed, str) else list(fixed)
         self._learning = {"learn": learn, "fixed": fixed, "prior": prior, "sweeps": sweeps}

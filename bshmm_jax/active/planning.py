@@ -88,7 +88,7 @@ class Planner:
         self._found, self._window = batches.prospects(
             self._decoder, self.wrong, window, self._schedule
         )
-        self.eligible = real_sites(data.lengths, problem.shape)
+        self.eligible: Any = real_sites(data.lengths, problem.shape)
         if data.labels is not None:
             self.eligible = self.eligible & (data.labels < 0)
         if (barred := checked_exclude(exclude, problem.shape)) is not None:

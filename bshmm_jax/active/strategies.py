@@ -68,7 +68,9 @@ def _domains(question: Question) -> Scores:
 
 def _margin(question: Question) -> Scores:
     question.problem.on_posterior(kernels.log_likelihood)  # a committee's members cannot raise
-    margins = question.problem.run(lambda model: (question.call(map_margin, model), True))
+    margins = question.problem.run(
+        lambda model: (question.call(map_margin, model), jnp.bool_(True))
+    )
     return Scores(question.problem.mean(1 / (1 + margins)))
 
 
@@ -130,7 +132,8 @@ def strategy_of(strategy: Any) -> Strategy:
         return Strategy(partial(_own, strategy), spread=False)
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         raise ValueError(
-            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, optimal, or pass a function "
+            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, optimal, "
+            "or pass a function "
             "of (model, obs) that scores each site"
         )
     return STRATEGIES[strategy]

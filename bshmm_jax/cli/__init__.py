@@ -90,7 +90,7 @@ def _heal_the_cache() -> None:
 
 
 def _obey_ctrl_c() -> None:
-    """Python handles a signal only between its own steps, and one call into XLA can take minutes."""
+    """Python handles a signal only between its steps, and a call into XLA can take minutes."""
     listener, alarm = socket.socketpair()
     alarm.setblocking(False)
     signal.set_wakeup_fd(alarm.detach())

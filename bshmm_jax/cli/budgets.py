@@ -8,7 +8,7 @@ import numpy as np
 
 import bshmm_jax as bs
 from bshmm_jax.active.engine import Engine
-from bshmm_jax.active.planning import Planner
+from bshmm_jax.active.planning import Decoding, Planner
 from bshmm_jax.cli.options import MAX_BUDGET, say
 from bshmm_jax.cli.reports import picture
 from bshmm_jax.files.words import as_number, counted
@@ -31,14 +31,14 @@ def expected_error(engine: Engine) -> Callable[[int], float]:
     """The share of wrong rows that the best batch of each size is expected to leave."""
     recording, estimate, batch = engine.recording, engine.estimate, engine.recording.whole
     data = batch.gather(recording.obs), batch.gather(estimate.answers["state"]), batch.lengths
-    decoder = "sitewise" if engine.learner.decodes_sitewise else "map"
+    decoder: Decoding = "sitewise" if engine.learner.decodes_sitewise else "map"
     planner = Planner(
         Problem.of(estimate.fitted.model, *data),
         decoder,
         None,
         ~batch.gather(engine.open_sites()),
         None,
-    )  # type: ignore[arg-type]
+    )
     errors = float(np.sum(planner.wrong, dtype=np.float64))
     return cache(
         lambda size: (
@@ -56,7 +56,8 @@ def needed(engine: Engine, error: Callable[[int], float], share: float) -> int:
     low, high = -1, _most(engine)
     if error(high) > share:
         raise ValueError(
-            f"even {counted(high, 'label')} would leave {error(high):.2%} error; choose a higher --target"
+            f"even {counted(high, 'label')} would leave {error(high):.2%} error; "
+            "choose a higher --target"
         )
     while high - low > 1:
         middle = (low + high) // 2
@@ -64,10 +65,12 @@ def needed(engine: Engine, error: Callable[[int], float], share: float) -> int:
     audits = int(np.ceil(high * engine.audit / (1 - engine.audit))) if engine.audit < 1 else 0
     more = f", and {audits:,} more are for the audit" if audits else ""
     say(
-        f"{counted(high, 'label')} should take the error from {error(0):.2%} to {error(high):.2%}{more}"
+        f"{counted(high, 'label')} should take the error "
+        f"from {error(0):.2%} to {error(high):.2%}{more}"
     )
     say(
-        "this trusts the model, which real recordings often belie; the audit measures the real error"
+        "this trusts the model, which real recordings often belie; "
+        "the audit measures the real error"
     )
     return high + audits
 

@@ -176,7 +176,7 @@ def evaluate(
     answers, states = answers_in(inputs.known_of(source, loop)), loop.true_states(truth)
     (default, audit), learner = inputs.policy_of(loop, None, audit), loop.learner(seed)
     curves = {}
-    for name in dict.fromkeys(map(str, strategy or [default, "entropy", "random"])):
+    for name in dict.fromkeys(map(str, strategy or ())) or [default, "entropy", "random"]:
         engine = loop.start(learner, answers, name, audit, seed, truth=states, exclude=states < 0)
         curves[name] = list(replay(engine, budget, rounds or (5 if loop.model is None else 1)))
         last = curves[name][-1]

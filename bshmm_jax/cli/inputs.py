@@ -62,12 +62,12 @@ def table_of(source: Source) -> Table:
 
 
 def label_files(source: Source, table: Table) -> list[Labels]:
-    paths, where = source.labels or [], {"time": source.time, "rate": source.rate}
+    paths = source.labels or []
     sheets = (source.labels_sheet if path.suffix.lower() == ".xlsx" else None for path in paths)
     files = [
-        read_labels(path, table, sheet=sheet, **where)
+        read_labels(path, table, sheet=sheet, time=source.time, rate=source.rate)
         for path, sheet in zip(paths, sheets, strict=True)
-    ]  # type: ignore[arg-type]
+    ]
     for path, file in zip(paths, files, strict=True):
         if not len(file):
             say(f"{path} holds no labels in {quoted(free_name(table, 'label'))}; was it saved?")
@@ -80,7 +80,8 @@ def loop_of(source: Source, knowledge: Knowledge) -> TableLoop:
         q is None
     ) != (eps is None):
         raise ValueError(
-            "give either --names (the states), or --model-file (from bshmm fit), or both --q and --eps"
+            "give either --names (the states), or --model-file (from bshmm fit), "
+            "or both --q and --eps"
         )
     table = table_of(source)
     if names is not None:

@@ -36,7 +36,8 @@ def _titles(name: str, shape: tuple[int, ...], named: NamedModel) -> Iterator[st
                 rest[: len(rest) - channels],
                 [columns[d] for d in rest[len(rest) - channels :]],
             )
-            yield f"{name}{''.join(f' {n + 1}' for n in numbered)}({', '.join(of or columns)}{given})"
+            title = " ".join([name, *(str(n + 1) for n in numbered)])
+            yield f"{title}({', '.join(of or columns)}{given})"
 
 
 def _entries(fitted: Fitted) -> Iterator[tuple[str | None, float, float]]:

@@ -74,7 +74,8 @@ def form(loop: TableLoop, engine: Engine, budget: int, obs: str) -> pd.DataFrame
     if len(rows) < budget:
         say(f"only {counted(len(rows), 'row')} left to ask about")
     say(
-        f"fill in column {rows.columns[-1]!r} with one of {listed(loop.names)}, or ? if you cannot tell"
+        f"fill in column {rows.columns[-1]!r} with one of {listed(loop.names)}, "
+        "or ? if you cannot tell"
     )
     return rows
 

@@ -1,4 +1,4 @@
-"""Emission families: the law of an observation given its state, for `bs.EmissionHMM` and `bs.fit`."""
+"""Emission families: an observation's law given its state, for `bs.EmissionHMM` and `bs.fit`."""
 
 import importlib
 import pkgutil

@@ -18,7 +18,7 @@ from bshmm_jax.emissions.independent import Weighted, at_least
 Obs = Float[Array, " N"]
 
 
-def _with_lags(obs: Obs, lags: int) -> tuple[Float[Array, "N P+1"], Bool[Array, "N 1"]]:
+def _with_lags(obs: Obs, lags: int) -> tuple[Float[Array, "N terms"], Bool[Array, "N 1"]]:
     """Each value and its predecessors, and whether all are there; zeros where they are not."""
     padded = jnp.pad(obs, (lags, 0), constant_values=jnp.nan)
     rows = jnp.stack([padded[lags - lag :][: len(obs)] for lag in range(lags + 1)], -1)
@@ -80,9 +80,8 @@ class Autoregressive(Emission):
         return 1 - parameter(self.coefficients, "coefficients").sum(-1)
 
     def _level(self) -> np.ndarray:
-        return np.linalg.lstsq(self._response()[:, None], np.asarray(self.intercept, np.float64))[
-            0
-        ][0]
+        level, *_ = np.linalg.lstsq(self._response()[:, None], np.asarray(self.intercept, float))
+        return level.reshape(())
 
     def _misses(self, obs: Obs) -> tuple[Float[Array, "N K"], Bool[Array, "N 1"]]:
         rows, whole = _with_lags(obs, self.memory)

@@ -233,7 +233,7 @@ class Emission(Frozen):
     def _level(self) -> np.ndarray:
         """(*D,): about where the readings lie."""
         location = np.asarray(vars(self)[self._of_kind("location")[0]], np.float64)
-        return location.reshape(-1, *self.site_shape).mean(0)
+        return np.asarray(location.reshape(-1, *self.site_shape).mean(0))
 
     def _response(self) -> Any:
         """How far a location moves when the readings move by 1."""

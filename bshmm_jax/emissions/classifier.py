@@ -25,7 +25,7 @@ class Columns(Emission):
 
 
 class Classifier(Columns):
-    """Observations (..., N, K) are a classifier's probabilities, and the evidence is those over `prior`.
+    """`obs` (..., N, K) are a classifier's probabilities; the evidence is those over `prior`.
 
     Args:
         prior: (K,), the share of each state in what the classifier was trained on. It is not

@@ -75,4 +75,4 @@ class Gamma(Independent):
             better = 1 / (1 / shape + miss / (shape - shape**2 * special.polygamma(1, shape)))
             shape = jnp.where(shape < _LARGEST_SHAPE_TO_REFINE, better, shape)
         std = at_least(mean / jnp.sqrt(shape), guide.scales.floor, self.std)
-        return self.replace(mean=mean, std=jnp.where(data.count > 0, std, self.std))
+        return self.replace(mean=mean, std=jnp.where(data.size > 0, std, self.std))

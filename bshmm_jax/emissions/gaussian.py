@@ -63,7 +63,7 @@ class Gaussian(Independent):
 
     def _best_mean(self, data: Weighted, guide: Guide) -> tuple[PerState, PerState]:
         """The mean's mode given the std, and as how many observations it is known."""
-        count, shift = data.count, data.total(data.x - self.mean[None])
+        count, shift = data.size, data.total(data.x - self.mean[None])
         if guide.prior is not None:
             weight = (self.std / self._prior(guide, "mean_std", guide.scales.extent)) ** 2
             shift += weight * (self._prior(guide, "mean", guide.scales.centre) - self.mean)
@@ -73,7 +73,7 @@ class Gaussian(Independent):
     def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
         data = Weighted.of(obs, weights)
         mean = self.mean if "mean" in guide.held else self._best_mean(data, guide)[0]
-        squares, count = data.total((data.x - mean[None]) ** 2), data.count
+        squares, count = data.total((data.x - mean[None]) ** 2), data.size
         if guide.prior is not None:
             # By default the imagined spread yields to a narrower state's own, once that is known.
             noise = guide.scales.noise[None]
@@ -102,7 +102,7 @@ class Gaussian(Independent):
                 mode + self.std * jax.random.normal(for_mean, mean.shape, mean.dtype) / count**0.5
             )
         imagined = guide.prior.emission * self._prior(guide, "std", guide.scales.noise) ** 2
-        chance = jax.random.chisquare(for_std, data.count + guide.prior.emission, dtype=mean.dtype)
+        chance = jax.random.chisquare(for_std, data.size + guide.prior.emission, dtype=mean.dtype)
         std = jnp.sqrt((data.total((data.x - mean[None]) ** 2) + imagined) / chance)
         std = jnp.where(jnp.isfinite(std), at_least(std, guide.scales.floor), self.std)
         return self.replace(mean=mean, std=std)
@@ -111,7 +111,8 @@ class Gaussian(Independent):
         return dict.fromkeys(("emission", "mean", "mean_std", "std"), self.mean.shape)
 
     def log_prior(self, guide: Guide) -> Any:
-        value, scales, strength = 0.0, guide.scales, guide.prior.emission
+        value: Any = 0.0
+        scales, strength = guide.scales, guide.prior.emission
         if "mean" not in guide.held:
             shift = self.mean - self._prior(guide, "mean", scales.centre)
             value -= ((shift / self._prior(guide, "mean_std", scales.extent)) ** 2).sum() / 2

@@ -63,7 +63,8 @@ class Counts(Independent):
 
     discrete: ClassVar[bool] = True
     obs_rule: ClassVar[str] = (
-        "counts are whole numbers from 0, and NaN marks a gap; for other values, use Gaussian or Gamma"
+        "counts are whole numbers from 0, and NaN marks a gap; "
+        "for other values, use Gaussian or Gamma"
     )
 
     def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
@@ -87,7 +88,7 @@ class Weighted(NamedTuple):
         return cls(jnp.where(gaps, 1, obs[:, None]), jnp.where(gaps, 0, weights))
 
     @property
-    def count(self) -> PerState:
+    def size(self) -> PerState:
         return self.weights.sum(0)
 
     def total(self, terms: Terms) -> PerState:
@@ -95,7 +96,7 @@ class Weighted(NamedTuple):
 
     def mean(self, terms: Terms, otherwise: PerState | float) -> PerState:
         """A state that has no weight gets `otherwise`."""
-        return jnp.where(self.count > 0, self.total(terms) / self.count, otherwise)
+        return jnp.where(self.size > 0, self.total(terms) / self.size, otherwise)
 
     def newton_step(self, terms_at: Callable[[PerState], Terms], value: PerState) -> PerState:
         """A guarded step toward the best positive `value`, for one that has no closed form."""

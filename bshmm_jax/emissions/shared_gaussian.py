@@ -67,7 +67,7 @@ class SharedGaussian(Independent):
         data, mean = Weighted.of(obs, weights), self.mean
         if "mean" not in guide.held:
             mean += data.mean(data.x - mean[None], 0.0)
-        count = data.count.sum(0)
+        count = data.size.sum(0)
         std = jnp.sqrt(data.total((data.x - mean[None]) ** 2).sum(0) / count)
         std = jnp.where(count > 0, at_least(std, guide.scales.floor, self.std), self.std)
         return self.replace(mean=mean, std=std)

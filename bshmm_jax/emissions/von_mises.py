@@ -102,6 +102,6 @@ class VonMises(Independent):
         )
         value = jnp.minimum(value, jnp.maximum(guide.scales.floor[None] ** -2, 1))
         return self.replace(
-            mean=jnp.where(data.count > 0, mean, self.mean),
-            concentration=jnp.where(data.count > 0, value, self.concentration),
+            mean=jnp.where(data.size > 0, mean, self.mean),
+            concentration=jnp.where(data.size > 0, value, self.concentration),
         )

@@ -113,7 +113,7 @@ def _by_cells(table: Table, file: Table, shared: Sequence[str]) -> np.ndarray:
         )
     ours, theirs = row_keys(table, file, shared)
     matches = np.bincount(ours, minlength=theirs.max() + 1)[theirs]
-    for at in np.flatnonzero(matches != 1):
+    for at in np.flatnonzero(matches != 1).tolist():
         raise ValueError(
             f"{file.path}, row {file.cells.index[at]} matches {matches[at]} rows of "
             f"{table.path} in {listed(shared, 6)}; name the row in a column {row!r}"
@@ -142,7 +142,7 @@ def check_cells(table: Table, column: str, positions: np.ndarray, version: int) 
 
 def version(table: Table, file: Table) -> int:
     """The newest version that a row of `file` is stamped with."""
-    checks = file.column(name) if (name := free_name(table, "check")) in file else []
+    checks = list(file.column(name)) if (name := free_name(table, "check")) in file else []
     stamps = (re.match(r"\s*v(\d{1,9}) ", check, re.I) for check in checks)
     return max((int(stamp[1]) for stamp in stamps if stamp), default=1)
 

@@ -34,6 +34,7 @@ class AnswerFile:
 
     def __init__(self, path: Path, table: Table, names: Sequence[str], *, obs: str) -> None:
         self.path, self._table, self._names, self._obs = path, table, names, obs
+        self._lines: list[_Line] = []
         self._content: bytes | None = None
         # For each change: the columns at the time, and the lines that it removed and added.
         self._history: list[tuple[list[str], list[_Line], list[_Line]]] = []
@@ -150,7 +151,7 @@ class AnswerFile:
             return
         self._content = None
         self._columns: list[str] = []
-        self._lines: list[_Line] = []
+        self._lines = []
         self._separator, self._decimal = delimiters(self.path, self._table)
         if content:
             needed = [free_name(self._table, "row"), free_name(self._table, "label")]

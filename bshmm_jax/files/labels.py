@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -191,7 +191,8 @@ def read_labels(
 def truth_labels(table: Table, column: str) -> Labels:
     """The labels in a column of the data itself."""
     positions = np.flatnonzero(_answered(table, column))
-    return Labels(table, _rows(table, table.cells.index[positions]), column, *[positions] * 2, {})
+    rows = _rows(table, table.cells.index[positions])
+    return Labels(table, rows, column, positions, positions, {})
 
 
 def locate(
@@ -231,7 +232,7 @@ def _audits(table: Table, file: Table) -> dict[int, tuple[float, str]]:
     cells = {row: tidy(cell) for row, cell in file.column(name).items() if not is_gap(cell)}
     if not (_matching.version(table, file) > 1 or any(map(_AUDIT.match, cells.values()))):
         return {}  # the user's own column
-    audits = {}
+    audits: dict[Any, tuple[float, str]] = {}
     for row, cell in cells.items():
         if not (parts := _AUDIT.fullmatch(cell)) or not 0 < (p := as_number(parts[1]) or 0) <= 1:
             raise ValueError(

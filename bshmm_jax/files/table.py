@@ -150,7 +150,7 @@ class Table:
             if names:
                 kind, readings, _ = clock(self, names)
                 times, *other = (each for each in readings if each is not None)
-                if other and not np.array_equal(times, *other, equal_nan=True):
+                if other and not np.array_equal(times, other[0], equal_nan=True):
                     raise ValueError(f"{self.path}: write dates with the year first, as 2024-02-01")
                 return (times * 1e6).round().astype("datetime64[us]") if kind == "dates" else times
         return None
@@ -236,7 +236,9 @@ def parse_table(
     cells = _data_cells(grid, None if header else columns)
     _refuse_totals(path, cells)
     decimal = "." if grid.separator is None else decimal_mark(cells.head(1000).to_numpy().ravel())
-    return Table(path, cells, grid.separator, decimal, tuple(grid.names if header else cells))
+    return Table(
+        path, cells, grid.separator, decimal, tuple(grid.names if header else cells.columns)
+    )
 
 
 def _blank(cells: np.ndarray) -> np.ndarray:

@@ -49,8 +49,9 @@ class Problem(NamedTuple):
         """`path` is at most one path, under the name that the public function gives it."""
         like = representative(model)
         typed = given(like, obs, labels, lengths)
-        if origin is None and (origin := like.origin_of_readings()).any():
-            model = model.with_offset(-origin)
+        if origin is None:
+            origin = like.origin_of_readings()
+            model = model.with_offset(-origin) if origin.any() else model
         shape = sites_shape(like, typed.obs)
         paths = {name: per_site(x, name, shape, typed.lengths) for name, x in path.items()}
         states = encoded_states(next(iter(paths.values()), None), like.num_states, typed.lengths)

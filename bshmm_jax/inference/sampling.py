@@ -47,7 +47,7 @@ def _sample(
 
     for _ in batch:
         emit = jax.vmap(emit)
-    states = kernels.draw_states(for_states, model.initial, model.transition, length, schedule)
+    states: Any = kernels.draw_states(for_states, model.initial, model.transition, length, schedule)
     return states, emit(for_obs, states)
 
 

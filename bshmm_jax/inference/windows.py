@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import BadValueError, as_array, is_code, is_traced
+from bshmm_jax._arrays import AnyArray, BadValueError, as_array, is_code, is_traced
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels.chain import Chain, Weights
 from bshmm_jax.kernels.evidence import dense
@@ -62,13 +62,13 @@ class Window(NamedTuple):
     def joined(self, rows: Rows) -> Self:
         return self._replace(rows=np.concatenate([self.rows, rows], 1))
 
-    def since(self, row: int, forward: Rows) -> Self:
+    def since(self, row: int, forward: Rows | Array) -> Self:
         """Forgets the rows before `row`, given the forward messages up to it."""
         rows = np.concatenate([forward[:, row : row + 1], self.rows[:, row + 1 :]], 1)
         return type(self)(self.start + row, rows)
 
 
-def require_possible(terms: Float[np.ndarray, "members n"], start: int) -> None:
+def require_possible(terms: Float[AnyArray, "members n"], start: int) -> None:
     unreached = ~(terms > -np.inf).all(0)
     if unreached.any():
         raise ValueError(

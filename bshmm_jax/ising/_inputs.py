@@ -68,4 +68,4 @@ def _spins(
     """The spins, the values that are no symbols, and whether there are any. Padding is ignored."""
     codes = jnp.where(real_sites(lengths, values.shape), values, _arrays.MISSING)
     bad = ~_arrays.is_code(codes, 2)
-    return spins_of(codes), bad, bad.any()
+    return spins_of(codes), jnp.asarray(bad), jnp.any(bad)

@@ -45,7 +45,7 @@ _identity = jax.jit(lambda x: x)
 
 
 def is_compiling(arrays: PyTree) -> bool:
-    """Whether results of these arrays would be unknown. Inside a jit, even those of constants are."""
+    """Whether results of these arrays would be unknown. In a jit, even a constant's are."""
     return is_traced(arrays) or is_traced(_identity(False))
 
 
@@ -63,7 +63,8 @@ def resolve(schedule: Any, arrays: PyTree) -> Schedule:
     if compiling_for.value or is_compiling(arrays):
         return "native" if compiling_for.value == "cpu" else "auto"
     placed = [x for x in jax.tree.leaves(arrays) if isinstance(x, jax.Array)]
-    platforms = {device.platform for x in placed for device in x.sharding.device_set}
+    devices: list[Any] = [device for x in placed for device in x.sharding.device_set]
+    platforms = {device.platform for device in devices}
     return "native" if (platforms or {jax.default_backend()}) == {"cpu"} else "auto"
 
 
@@ -75,7 +76,7 @@ def _run(
     differentiable: bool = False,
     **options: Any,
 ) -> PyTree:
-    """`arguments` have the batch's axes and `shared` do not. `options` are compile-time constants."""
+    """`arguments` have the batch's axes and `shared` do not. `options` are static."""
     settings = operation, schedule, differentiable, tuple(options.items())
     return _compiled(settings, arguments, shared)
 
@@ -85,6 +86,8 @@ def _compiled(settings: tuple, arguments: tuple, shared: tuple) -> PyTree:
     operation, schedule, differentiable, options = *settings[:3], dict(settings[3])
     kernel = None if native.absence() else getattr(native, operation.__name__, None)
     chains = [x for x in arguments if isinstance(x, Chain)]
+    for chain in chains:
+        chain.assert_shapes()
     rank = (len(chains[0].shape) if chains else arguments[0].ndim) - 1
     states = chains[0].num_states if chains else None
 
@@ -185,7 +188,7 @@ def filter(chain: Chain, schedule: Schedule) -> tuple[Posterior, Ok]:
     return Posterior(marginals, _with_slopes(value, chain, schedule)), ok
 
 
-def pair_marginals(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N-1 K K"], Ok]:
+def pair_marginals(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch bonds K K"], Ok]:
     """The posterior of the two states of each bond."""
     return _run(posterior.pair_marginals, schedule, chain, differentiable=True)
 
@@ -205,7 +208,7 @@ def draw_path(chain: Chain, seeds: Seeds, schedule: Schedule) -> tuple[Path, Ok]
 
 
 def label_gains(scores: Chain, chain: Chain, path: Path, schedule: Schedule) -> tuple[Gains, Ok]:
-    """What labels are worth when `scores` decode, `path` is their best, and `chain` is the truth."""
+    """What labels are worth when `scores` decode, `path` is their best and `chain` is true."""
     return _run(gains.label_gains, schedule, scores, chain, path, differentiable=True)
 
 
@@ -220,14 +223,14 @@ def links(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N"], O
 
 
 def discounted(
-    score: Float[Array, "*batch N"], link: Float[Array, "*batch N"], schedule: Schedule
+    score: Float[AnyArray, "*batch N"], link: Float[AnyArray, "*batch N"], schedule: Schedule
 ) -> Float[Array, "*batch N"]:
     """Each positive score, less what the closest better site will have told already."""
     return _run(ranking.discounted, schedule, score, link)
 
 
 def best_sites(
-    score: Float[Array, "*batch N"], budget: Int[Array, "*batch"], schedule: Schedule
+    score: Float[AnyArray, "*batch N"], budget: Int[AnyArray, "*batch"], schedule: Schedule
 ) -> Bool[Array, "*batch N"]:
     """Each row's `budget` highest scores that are not NaN; of equal ones, the earliest."""
     return _run(ranking.best_sites, schedule, score, budget)
@@ -251,7 +254,7 @@ def onward_gains(
     size: int,
     schedule: Schedule,
 ) -> Float[Array, "*batch size"]:
-    """The table of `Rows`. With no `offsets`, each row ends at the next, and only its last is given."""
+    """The table of `Rows`. With no `offsets`, only each row's last, at the next row's site."""
     return _run(
         planning.onward_gains,
         schedule,
@@ -278,7 +281,7 @@ def priced_batch(
 
 
 def draw_flips(
-    seeds: Seeds, threshold: UInt32[Array, " #N"], length: int, schedule: Schedule, *, walk: bool
+    seeds: Seeds, threshold: UInt32[AnyArray, " #N"], length: int, schedule: Schedule, *, walk: bool
 ) -> Int8[Array, "*batch N"]:
     """Whether each site's random word is below its threshold; or as a `walk`, the parity so far."""
     return _run(sampling.draw_flips, schedule, seeds, shared=(threshold,), length=length, walk=walk)
@@ -286,8 +289,8 @@ def draw_flips(
 
 def draw_states(
     seeds: Seeds,
-    initial: Float[Array, " K"],
-    transition: Float[Array, "*bonds K K"],
+    initial: Float[AnyArray, " K"],
+    transition: Float[AnyArray, "*bonds K K"],
     length: int,
     schedule: Schedule,
 ) -> Path:
@@ -311,14 +314,14 @@ def best_paths_left(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*ba
 
 
 def k_best(chain: Chain, k: int, schedule: Schedule) -> tuple[tuple[Array, Array], Ok]:
-    """The `k` best paths, (*batch, k, N), and their scores; MISSING and -inf where there are none."""
+    """The `k` best paths, (*batch, k, N), and their scores; MISSING and -inf past the last."""
     return _run(detours.k_best, schedule, chain, k=k)
 
 
 def best_stretch(
-    first: Float[Array, "*batch N"], onward: Float[Array, "*batch N"], schedule: Schedule
+    first: Float[AnyArray, "*batch N"], onward: Float[AnyArray, "*batch N"], schedule: Schedule
 ) -> tuple[Array, Array, Array]:
-    """The start a, stop b and value of the greatest first[a] + onward[a + 1] + ... + onward[b - 1]."""
+    """The a, b and value of the greatest first[a] + onward[a + 1] + ... + onward[b - 1]."""
     return _run(ranking.best_stretch, schedule, first, onward)
 
 

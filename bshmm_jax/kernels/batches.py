@@ -16,12 +16,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import is_traced, vary_like
+from bshmm_jax._arrays import AnyArray, is_traced, vary_like
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import FORGOTTEN, Chain, Rows
 
 Sites = Float[Array, "*batch N"]
-Mask = Bool[Array, "*batch N"]
+Mask = Bool[AnyArray, "*batch N"]
 
 _WINDOWS = (64, 256, 1024, 4096)
 # A window is widened only while the table, and the work for the sitewise decoder, stay below this.
@@ -31,7 +31,7 @@ _HALVINGS = 26
 
 
 class Decoder(NamedTuple):
-    """`path` is the MAP path of `scores`, or None for the sitewise decoder; `chain` is the truth."""
+    """`path` is the MAP path of `scores`, or None for the sitewise decoder; `chain` is true."""
 
     scores: Chain
     chain: Chain
@@ -61,7 +61,7 @@ def _spans(horizon: Any, window: int) -> Any:
 def prospects(
     decoder: Decoder, wrong: Sites, window: int | None, schedule: Schedule
 ) -> tuple[Prospects, int]:
-    """And the window. Unless it is given, it is as wide as the posterior needs and memory allows."""
+    """And the window. By default it is as wide as the posterior needs and memory allows."""
     length, states = wrong.shape[-1], decoder.chain.num_states
     for width in _WINDOWS if window is None else (window,):
         width = min(width, length)
@@ -205,7 +205,7 @@ def _by_price(
     bound = at(price, found.slack)[1]
     bound = (bound.sum() if pooled else bound) + price * budget
 
-    # Both batches are the best at about one price, so the start of one may join the rest of the other.
+    # Both are best at about one price, so the start of one may join the rest of the other.
     more, fewer = at(low)[0], at(high)[0]
     change = spent(more) - spent(fewer)
     total = spent(fewer).sum(-1, keepdims=True) + jnp.cumsum(change, -1)
@@ -287,5 +287,5 @@ def _exactly(
     rows = 1 if pooled else math.prod(spans.shape[:-1])
     flat = jax.tree.map(lambda x: x.reshape(rows, -1, *x.shape[spans.ndim :]), (sites, found.slack))
     batch = () if pooled else spans.shape[:-1]
-    mask, bound = jax.vmap(solve)(*flat, jnp.broadcast_to(budget, batch).ravel())
+    mask, bound = jax.vmap(solve)(flat[0], flat[1], jnp.broadcast_to(budget, batch).ravel())
     return mask.reshape(spans.shape), bound.reshape(batch)

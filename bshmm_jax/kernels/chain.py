@@ -6,6 +6,7 @@ Data have any batch axes. Parameters have none: many models at once are a `jax.v
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -113,7 +114,7 @@ class Chain:
         axis: Any = 0
         match self.evidence:
             case Symbols():
-                evidence = Symbols(shared, axis)
+                evidence: Evidence = Symbols(shared, axis)
             case Normal():
                 evidence = Normal(shared, shared, axis)
             case _:
@@ -122,13 +123,29 @@ class Chain:
 
     @property
     def weights(self) -> tuple[Weights, ...]:
-        """The initial weights, the transition, and the evidence or its table, unless it is normal."""
+        """The initial weights, transition, and evidence or its table, unless it is normal."""
         evidence = self.evidence.table if isinstance(self.evidence, Symbols) else self.evidence
         return self.initial, self.transition, *([] if isinstance(evidence, Normal) else [evidence])
 
     @property
     def has_probabilities(self) -> bool:
         return any(weights.probability is not None for weights in self.weights)
+
+    def assert_shapes(self) -> None:
+        (*batch, sites), states = self.shape, self.num_states
+        chex.assert_shape(self.initial.log, (states,))
+        bonds = (sites - 1,) * (self.transition.log.ndim > 2)
+        chex.assert_shape(self.transition.log, (*bonds, states, states))
+        match self.evidence:
+            case Symbols(table, _):
+                chex.assert_shape(table.log, (states, None))
+            case Normal(mean, std, obs):
+                chex.assert_shape([mean, std], (states, *obs.shape[len(self.shape) :]))
+            case Weights(log, _):
+                chex.assert_shape(log, (*self.shape, states))
+        for given, shape in (self.labels, self.shape), (self.lengths, batch):
+            if given is not None:
+                chex.assert_shape(given, shape)
 
     def in_logarithms(self) -> "Chain":
         """The chain without derivatives at weights of zero, which makes the others cheaper."""
@@ -191,7 +208,7 @@ FORGOTTEN = 1e-6
 
 
 class Rows(NamedTuple):
-    """For each site, its onward gain given a label 1, 2, ... `spans` sites later, from `offsets` on.
+    """Each site's onward gain given a label 1, 2, ... `spans` sites later, from `offsets` on.
 
     The last of a row holds for any later label too, and for none.
     """

@@ -41,10 +41,11 @@ def flipped_clusters(
         windows = sliding_window_view(padded, (side, side), axis=(1, 2))
         inward = neighbours(np.ones((1, side, side), bool))
         rim = ~inward.all(0)
-        fixed = -1 * (rim & is_last)
+        fixed = np.where(rim & is_last, -1, 0)
         fixed[0, radius, radius] = 1
         for part in stacks(len(pixels), side**2):
-            local = windows[:, *np.unravel_index(pixels[part], ones.shape)]
+            rows, columns = np.unravel_index(pixels[part], ones.shape)
+            local = windows[:, rows, columns]
             network = Network(local[:4] * inward, local[4], solved.label)
             flipped, _ = network.labelled(fixed).cut()
             for i in np.flatnonzero(~(flipped & rim).any((1, 2))):
@@ -83,9 +84,9 @@ def greedy_gains(
         return (2 * (moves & contradicts[cluster]).sum() - moves.sum() + spoiled.sum()) / len(draws)
 
     alone = np.where(free.ravel(), contradicts.mean(1), 0)
-    alone[doubtful] = [gain(pixel) for pixel in doubtful]
+    alone[doubtful] = [gain(pixel) for pixel in doubtful.tolist()]
     # Gains seldom grow as labels are added, so only the best is brought up to date.
-    queue = sorted(zip(-alone[free.ravel()], np.flatnonzero(free), strict=True))
+    queue = sorted(zip(-alone[free.ravel()], np.flatnonzero(free).tolist(), strict=True))
     for _ in range(min(int(budget), len(queue))):
         pixel = heapq.heappop(queue)[1]
         while (best := heapq.heappushpop(queue, (-gain(pixel), pixel))[1]) != pixel:

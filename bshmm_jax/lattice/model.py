@@ -81,7 +81,7 @@ def as_spins(
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but obs has shape {shape}")
     codes = as_codes(array, name, 2, kind)
-    return (codes == 1).astype(jnp.int8) - (codes == 0), is_code(codes, 2).all((-2, -1))
+    return (codes == 1).astype(jnp.int8) - (codes == 0), jnp.all(is_code(codes, 2), (-2, -1))
 
 
 def checked_images(obs: Any, labels: Any, most: int = MOST_PIXELS) -> Images:

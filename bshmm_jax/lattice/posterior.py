@@ -120,7 +120,7 @@ def gibbs_sweep(
     key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, spins: Spins
 ) -> Spins:
     """Draws every pixel anew. Those of one colour are independent, given the other colour."""
-    # A pixel is +1 with probability sigmoid(2 field): when its field, plus logistic noise, is above 0.
+    # A pixel is +1 with probability sigmoid(2 field): when field + logistic noise > 0.
     luck = jax.random.uniform(key, spins.shape)
     own = jnp.where(labels == 0, model.h * obs + jnp.log((1 - luck) / luck) / 2, labels * jnp.inf)
 
@@ -143,7 +143,7 @@ def _conditional(
 def _settled(
     key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, sweeps: Any
 ) -> Spins:
-    """A chain after `sweeps`. J grows from 0 over the first half, which leaves fewer stuck walls."""
+    """A chain after `sweeps`. J grows from 0 over the first half, so fewer walls get stuck."""
 
     def sweep(step: Int[Array, ""], spins: Spins) -> Spins:
         warmer = IsingLattice.unchecked(J=model.J * jnp.minimum(1, 2 * step / sweeps), h=model.h)

@@ -66,7 +66,7 @@ def _sample(
 
 
 def cluster_sweep(key: PRNGKeyArray, J: Float[Array, ""], spins: Spins) -> Spins:
-    """Joins neighbours whose bond is satisfied, by chance 1 - exp(-2|J|), and tosses each cluster."""
+    """Joins each satisfied bond by chance 1 - exp(-2|J|), and tosses each cluster."""
     bond_key, toss_key = jax.random.split(key)
     index, flat = jnp.arange(spins.size).reshape(spins.shape), spins.ravel()
     bonds = jnp.stack([jnp.append(index[:-1], index[:, :-1]), jnp.append(index[1:], index[:, 1:])])

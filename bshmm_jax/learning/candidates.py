@@ -1,5 +1,6 @@
 """The models among which labels choose. What needs no labels is fitted once, and kept."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -99,8 +100,8 @@ def _climbed(
 
     def unfinished(state: tuple) -> Array:
         return (state[3] < steps) & ~(
-            jnp.abs(state[1] - state[2]) < _NATS_A_SITE * data.labels.size
-        )  # type: ignore[union-attr]
+            jnp.abs(state[1] - state[2]) < _NATS_A_SITE * math.prod(data.obs.shape[:2])
+        )
 
     never = jnp.full((), -jnp.inf, model.dtype)
     return lax.while_loop(unfinished, step, (model, never, never, 0))[:2]
@@ -147,7 +148,7 @@ class Candidates:
         self.obs, self.shape, self._symbols = obs, self._problem.shape, recipe.sizes.symbols
         self.lengths = checked_lengths(lengths, self.shape)
         rows = np.reshape(self._problem.data.obs, (-1, self.shape[-1], *recipe.site))
-        self._seen = ~is_gap(rows).reshape(rows.shape[0] * rows.shape[1], -1).all(1)
+        self._seen = np.asarray(~is_gap(rows).reshape(rows.shape[0] * rows.shape[1], -1).all(1))
         if not self._seen.any():
             raise ValueError("obs has nothing but gaps")
         self._data = jax.device_put(
@@ -227,7 +228,7 @@ class Candidates:
 
     @cached_property
     def _fine(self) -> tuple[EmissionHMM, Shares]:
-        """A fit with more states than the user has, each of which should lie within one of theirs."""
+        """A fit with more states than the user has, so that each lies within one of theirs."""
         model = self._unsupervised(Gaussian, 2 * self.states + 2, 2)
         return model, self.marginals(model)
 
@@ -329,7 +330,7 @@ class Candidates:
     def _doubting_the_unseen(
         self, make: Callable[[Labels], EmissionHMM], labels: Labels
     ) -> EmissionHMM:
-        """Once labels cover the data, a state that none has shown is rare, and no twin of another."""
+        """Once labels cover the data, a state that none has shown is rare, not another's twin."""
         model, counts = make(labels), np.bincount(labels[labels >= 0], minlength=self.states)
         if counts.all() or counts.sum() < 2 * self.states + 2:
             return model

@@ -32,7 +32,7 @@ class Choice:
 
     @property
     def table(self) -> Any:
-        """A pandas table of the candidates, best first: the mean `loss` and its standard `error`."""
+        """The candidates in pandas, best first: the mean `loss` and its standard `error`."""
         import pandas as pd
 
         losses = pd.DataFrame(self.losses)
@@ -94,9 +94,9 @@ def chosen(candidates: Candidates, labels: Labels) -> Choice:
         best = min(by_run, key=lambda title: by_run[title].mean())
         lead = by_run[plain] - by_run[best]
         name = best if lead.mean() > lead.std(ddof=1) / len(lead) ** 0.5 else plain
-    model = rebuilt(candidates, name, labels)
-    assert model is not None
-    return Choice(model, name, losses)
+    best_model = rebuilt(candidates, name, labels)
+    assert best_model is not None
+    return Choice(best_model, name, losses)
 
 
 def choose_model(

@@ -53,7 +53,7 @@ def maximised(
     """The M-step, and about the nats by which it raises the expected log-probability.
 
     That gain comes from the change in the probabilities, as 2 Σ n (√new - √old)² or ½ Σ n (ln new -
-    ln old)². The difference of two log-likelihoods would be mere rounding for 10^7 sites in float32.
+    ln old)². The difference of two log-likelihoods is mere rounding for 10^7 sites in float32.
     """
     old, counts = tables_of(model, free), counts_of(model, free, statistics)
     alpha = {} if guide.prior is None else concentrations_of(model, free, guide.prior)
@@ -95,7 +95,7 @@ def climb(
             )
         statistics, ok = expected_statistics(fit.model, known, how.schedule)
         if how.method == "viterbi":
-            ok &= known.labels[..., 0] >= 0  # type: ignore[index]
+            ok &= jnp.asarray(known.labels)[..., 0] >= 0
         updated, gain = maximised(fit.model, how.free, statistics, guide)
         value, earlier = statistics.log_likelihood, fit.log_likelihoods[fit.steps - _PATIENCE]
         rounding = 4 * jnp.finfo(value.dtype).eps * jnp.abs(value)

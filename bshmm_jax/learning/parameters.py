@@ -59,7 +59,8 @@ def require_update(model: Any, free: Free, function: str) -> None:
     whole = set(own) == set(names) or (family.heeds_held and set(own) < set(names))
     if not (whole and family.defines("update")):
         raise ValueError(
-            f"{function} has no update for {', '.join(own)} of {type(model).__name__} on their own; learn "
+            f"{function} has no update for {', '.join(own)} of {type(model).__name__} "
+            "on their own; learn "
             f"them with bs.fit_gradient, or the chain alone with fixed={own}"
         )
 
@@ -69,7 +70,7 @@ def only(free: Free, changed: Model, model: Model) -> Model:
     return model.with_parameters(**{name: changed.parameters_by_name()[name] for name in free})
 
 
-def choose(condition: Bool[Array, ""], chosen: PyTree, otherwise: PyTree) -> PyTree:
+def choose(condition: Bool[Array, ""] | bool, chosen: PyTree, otherwise: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 

@@ -70,8 +70,10 @@ class Recipe(NamedTuple):
         ):
             raise ValueError(
                 f"model_class is {kind!r}; fit has starts for the classes "
-                f"{', '.join(k.__name__ for k in _FAMILIES)}, for the families of bs.emissions, and "
-                "for a tuple with a family for each channel; to begin from a model of your own, use bs.fit_em or bs.fit_gradient"
+                f"{', '.join(k.__name__ for k in _FAMILIES)}, "
+                "for the families of bs.emissions, and "
+                "for a tuple with a family for each channel; to begin from a model of your own, "
+                "use bs.fit_em or bs.fit_gradient"
             )
         family = Channels if each else _FAMILIES.get(kind, kind)
         if (states := whole_number(states, "states")) > _MOST_STATES:
@@ -144,7 +146,10 @@ class Recipe(NamedTuple):
             and not 1 / _LARGEST_READING < size.max() < _LARGEST_READING
         ):
             index = first_index(size == size.max())
-            rule = "readings of this magnitude cannot be fitted in float32; change their units, or if it is a fill value, make it NaN"
+            rule = (
+                "readings of this magnitude cannot be fitted in float32; change their units, "
+                "or if it is a fill value, make it NaN"
+            )
             raise BadValueError("obs", index, values[index], rule)
         return origin
 

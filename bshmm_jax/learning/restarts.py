@@ -39,7 +39,7 @@ _NATS_APART, _HANDICAP_OF_TWINS = 10, 0.02
 def _start(
     key: PRNGKeyArray, sticky: Array, recipe: Recipe, obs: Array, weights: Array, guide: Guide
 ) -> Model:
-    """Its states last, or else follow one another as they do in the guess, which may be by turns."""
+    """Its states last, or follow one another as in the guess, which may be by turns."""
     states, dtype = recipe.states, weights.dtype
     leaving = jnp.exp(jax.random.uniform(key, (), dtype, *np.log(_LEAVING)))
     lasting = (1 - leaving) * jnp.eye(states, dtype=dtype) + leaving / states
@@ -163,11 +163,11 @@ def fit(
 ) -> Fit:
     """Learns a model from scratch: the best `fit_em` from `restarts` guesses at the states.
 
-    With three states or more it then tries merging two and splitting another, and passes
-    over a fit in which two states emit the same measurements unless it is far likelier. The history is that
-    of the last climb, from the best rough fit. Labels name the states. Without any, states are
-    sorted by the mean of what they emit on the first channel that tells them apart, and the binary
-    symmetric model has eps ≤ 1/2. `bic` compares numbers of states.
+    With three states or more it then tries merging two and splitting another, and passes over a
+    fit in which two states emit the same measurements unless it is far likelier. The history is
+    that of the last climb, from the best rough fit. Labels name the states. Without any, states
+    are sorted by the mean of what they emit on the first channel that tells them apart, and the
+    binary symmetric model has eps ≤ 1/2. `bic` compares numbers of states.
 
     Args:
         model_class: a family of `bs.emissions`, or a tuple with one for each channel, which give an

@@ -105,7 +105,7 @@ def reported(fit: Fit, problem: Problem, free: Free, tol: Any) -> Fit:
         )
     if constant := _constant_channels(problem, free):
         warn(
-            f"channel {constant[0]} is constant, so it tells nothing about the states; leave it out",
+            f"channel {constant[0]} is constant, and tells nothing of the states; leave it out",
             2,
         )
     if not fit.converged:

@@ -65,7 +65,7 @@ def expected_statistics(
 def total_log_likelihood(
     model: Model, data: Data, schedule: Schedule
 ) -> tuple[Float[Array, ""], Bool[Array, "*batch"]]:
-    """log p(obs, labels) of the whole batch. A learner never moves a zero, so it has no slope there."""
+    """log p(obs, labels) of the whole batch. No learner moves a zero, so it has no slope."""
     values, ok = kernels.log_likelihood(model.weigh_chain(*data).in_logarithms(), schedule)
     return values.sum(), ok
 

@@ -15,9 +15,10 @@ def bokeh_module() -> str:
     """BokehJS as a module, which leaves alone any other Bokeh on a notebook's page."""
     folder = importlib.metadata.distribution("bokeh").locate_file("bokeh/server/static/js")
     bundles = "\n".join(
-        (folder / name).read_text("utf-8") for name in ("bokeh.min.js", "bokeh-api.min.js")
+        Path(str(folder), name).read_text("utf-8") for name in ("bokeh.min.js", "bokeh-api.min.js")
     )
-    return f"const root = {{}};\n(function () {{\n{bundles}\n}}).call(root);\nexport default root.Bokeh;"
+    run = f"(function () {{\n{bundles}\n}}).call(root);"
+    return f"const root = {{}};\n{run}\nexport default root.Bokeh;"
 
 
 def widget_module() -> str:

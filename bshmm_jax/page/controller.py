@@ -77,6 +77,8 @@ class Controller:
         session = self._session
         if name not in self._downloads():
             raise ValueError(f"there is no such download as {name!r}")
+        if not name.startswith("labels"):
+            self._refitter.join()  # so that the last answers count
         if name == "model.json":
             write_model(session.named_model(), path)
         elif name == "decoded.csv":
@@ -260,7 +262,8 @@ class Controller:
     def _refit_soon(self) -> None:
         if not self._refitting:
             self._refitting = True
-            threading.Thread(target=self._refit, daemon=True).start()
+            self._refitter = threading.Thread(target=self._refit, daemon=True)
+            self._refitter.start()
 
     def _refit(self) -> None:
         while True:

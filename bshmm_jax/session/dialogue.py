@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.active.answers import Answers, Asked, answers_of, is_settled
-from bshmm_jax.active.audit import ErrorEstimate
+from bshmm_jax.active.audit import ErrorEstimate, audit_slots
 from bshmm_jax.active.engine import Engine, Estimate
 from bshmm_jax.active.recording import NO_SITES, Sites
 from bshmm_jax.files import NamedModel
@@ -32,7 +32,7 @@ class Question(NamedTuple):
 
 
 class View(NamedTuple):
-    """The last estimate. `changed` counts the sites that it decodes otherwise than the one before."""
+    """The last estimate. `changed` counts the sites that it decodes otherwise than before."""
 
     decoded: Int[np.ndarray, " sites"]
     confidence: Float[np.ndarray, " sites"]
@@ -112,11 +112,13 @@ class Session:
     def question(self) -> Question | None:
         """The same until it is answered or skipped. None: `refresh` if `stale`, or none is left."""
         with self._lock:
-            skipped = set(self._skipped())
-            waiting = [*filter(None, [self._shown]), *self._queue]
-            settled = is_settled(self._answers[[question.site for question in waiting]])
-            ready = (q for q, done in zip(waiting, settled, strict=True) if not done)
-            self._shown = next((q for q in ready if q.site not in skipped), None)
+            dealt = is_settled(self._answers)
+            dealt[self._skipped()] = True
+            if self._shown is None or dealt[self._shown.site]:
+                # The queue may be older than the last answers, so an audit's turn is found here.
+                (audit,) = audit_slots(self._engine.audit, int(dealt.sum()), 1)
+                ready = (question for question in self._queue if not dealt[question.site])
+                self._shown = min(ready, key=lambda question: question.audit != audit, default=None)
             return self._shown
 
     def answer(self, first: int, state: int | None, last: int | None = None) -> None:
@@ -177,8 +179,8 @@ class Session:
         if self.view.estimate is not self._engine.estimate:
             self.view = self._viewed(self.view.estimate)
         with self._lock:
-            shown = [self._shown.site] if self._shown else []
-            dealt = np.union1d(np.flatnonzero(is_settled(self._answers)), self._skipped() + shown)
+            # The question on show stays open, or the next one would be its neighbour.
+            dealt = np.union1d(np.flatnonzero(is_settled(self._answers)), self._skipped())
         found = self._engine.questions(self._ahead, skipped=dealt.astype(np.intp))
         gains = self._engine.errors_removed(found)
         with self._lock:

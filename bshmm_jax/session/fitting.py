@@ -60,7 +60,8 @@ class Request(NamedTuple):
                 )
         if len(self.kinds) not in (1, channels):
             raise ValueError(
-                f"--model names {len(self.kinds)} families for {channels} columns; name one, or one for each"
+                f"--model names {len(self.kinds)} families for {channels} columns; "
+                "name one, or one for each"
             )
         if self.temper is not None and (self.kinds[0] == "symmetric" or not 0 < self.temper <= 1):
             raise ValueError(
@@ -129,7 +130,7 @@ def fit_table(
         labels = batch.gather(merge(table, label_files, names).states) if words else None
         data = {"obs": batch.gather(recording.obs), "labels": labels, "lengths": batch.lengths}
         progress(f"fitting a {kind} model of {count} states to {len(table):,} rows")
-        sizes = {"components": request.components, "lags": request.lags}
+
         with warnings.catch_warnings(record=True) as caught, recording.naming_rows(batch):
             warnings.simplefilter("always", FitWarning)
             result = fit(
@@ -139,7 +140,8 @@ def fit_table(
                 symbols=max(len(words or ()) for words in symbols) if symbols else None,
                 channels=has_channels,
                 prior=_prior(symbols if obs.dtype.kind == "i" else None),
-                **sizes,
+                components=request.components,
+                lags=request.lags,
                 **data,
             )
         return result, names, data, caught
@@ -172,7 +174,7 @@ def fit_table(
     if kind == "gaussian":
         # A std that the fit held up is no peak, and has no standard error.
         floor = scales_of((obs - np.nanmedian(obs, 0)).astype(model.dtype)).floor
-        floored = np.reshape(model.std, (len(names), -1)) <= 1.001 * np.asarray(floor)
+        floored = np.asarray(model.std).reshape(len(names), -1) <= 1.001 * np.asarray(floor)
         errors["std"][floored.reshape(model.std.shape)] = np.nan
         doubts += [
             f"column {quoted(columns[channel])} hardly varies in state {quoted(names[state])}, so "

@@ -78,7 +78,8 @@ class TableRecording(Recording):
             if error.argument == "labels":
                 what = f"the label {quoted(self._names[labels[position]])}"
             raise ValueError(
-                f"{where}: the model gives {what} here probability zero; correct it, or fit the model again"
+                f"{where}: the model gives {what} here probability zero; "
+                "correct it, or fit the model again"
             ) from error
 
 
@@ -104,7 +105,8 @@ def _symbols_of(
     if kind is None and not all(n or w for n, w in zip(named, worded, strict=True)):
         if any(worded):
             raise ValueError(
-                f"column {quoted(columns[worded.index(True)])} holds words, and another numbers; use one kind"
+                f"column {quoted(columns[worded.index(True)])} holds words, "
+                "and another numbers; use one kind"
             )
         kind = kind_of(read_channels(table, columns, None), len(names), len(columns) > 1)
     if kind not in (None, "symbols"):

@@ -75,7 +75,8 @@ class Checkpoints:
             if (reached := int(state["count"].max())) > self._realizations:
                 raise store.refusal(
                     self._file.path,
-                    f"already holds {reached} realisations, more than the {self._realizations} wanted",
+                    f"already holds {reached} realisations, "
+                    f"more than the {self._realizations} wanted",
                 )
             self._tally.restore(summary, state)
         except KeyError:

@@ -51,7 +51,7 @@ class Result(NamedTuple):
 
 
 def checked_grid(grid: Mapping[str, Any], static: Collection[str]) -> Grid:
-    """Each axis as a one-dimensional array of distinct, finite numbers; or if `static`, of words."""
+    """Each axis as a vector of distinct, finite numbers; or if `static`, of words."""
     if not isinstance(grid, Mapping):
         raise ValueError("grid must be a dict of named axes, such as {'eps': [0.05, 0.1]}")
     axes = {name: np.atleast_1d(np.asarray(values)) for name, values in grid.items()}
@@ -110,7 +110,9 @@ class Program(NamedTuple):
 
 def programs_of(grid: Grid, static: Collection[str]) -> Iterator[Program]:
     numbers = np.arange(point_count(grid)).reshape([len(axis) for axis in grid.values()])
-    choices = (range(len(axis)) if name in static else [slice(None)] for name, axis in grid.items())
+    choices: list[Any] = [
+        range(len(x)) if name in static else [slice(None)] for name, x in grid.items()
+    ]
     traced = {name: axis for name, axis in grid.items() if name not in static}
     for place in itertools.product(*choices):
         constants = {

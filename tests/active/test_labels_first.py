@@ -19,7 +19,7 @@ OBS = STATES ^ (np.arange(200) ** 2 % 11 < 2)
 
 
 def office(seed, length=600):
-    """Darkness, daylight and lamps. Only lamps mean state 1, but darkness is the clearest cluster."""
+    """Darkness, daylight and lamps. Only lamps mean state 1, but darkness stands out most."""
     light = np.tile(np.repeat([0, 1, 2, 1], [75, 20, 35, 20]), length // 150)
     level, spread = np.array([0, 300, 450])[light], np.array([1, 40, 30])[light]
     return (light == 2).astype(int), np.random.default_rng(seed).normal(level, spread)

@@ -26,7 +26,7 @@ def simulated(name, length):
 def test_inference_agrees_with_scipy_and_the_model_file_with_the_model(name, tmp_path):
     model, (_, obs) = EXAMPLES[name].model(), simulated(name, 100)
     evidence = EXAMPLES[name].density(obs)
-    assert_allclose(model.log_density(obs.astype(np.float32)), evidence, rtol=1e-4, atol=1e-4)
+    assert_allclose(model.log_density(jax.numpy.asarray(obs)), evidence, rtol=1e-4, atol=1e-4)
     terms = np.log(CHAIN[0]), np.tile(np.log(CHAIN[1]), (99, 1, 1)), evidence
     marginals, _, value = oracles.forward_backward(terms)
     assert_allclose(bs.smooth(model, obs).marginals, marginals, atol=1e-4)
@@ -113,9 +113,15 @@ def test_residuals_are_standard_normal_or_refused_with_the_reason(name):
 
 @pytest.mark.parametrize(
     ("name", "value", "remedy"),
-    [("poisson", -1, "whole numbers from 0"), ("negative-binomial", 0.5, "use Gaussian"), ("gamma", 0, "replace a zero"),
-     ("von-mises", 90, "multiply degrees"), ("classifier", -2, "softmax"), ("channels", 0, "replace a zero")],
-)  # fmt: skip
+    [
+        ("poisson", -1, "whole numbers from 0"),
+        ("negative-binomial", 0.5, "use Gaussian"),
+        ("gamma", 0, "replace a zero"),
+        ("von-mises", 90, "multiply degrees"),
+        ("classifier", -2, "softmax"),
+        ("channels", 0, "replace a zero"),
+    ],
+)
 def test_a_value_outside_the_support_is_named_with_its_remedy(name, value, remedy):
     model, (_, obs) = EXAMPLES[name].model(), simulated(name, 100)
     obs[17] = value
@@ -158,7 +164,11 @@ def test_a_family_of_ones_own_needs_only_a_density(tmp_path):
         bs.files.read_model(tmp_path / "m.json", families=[Exponential]).model.emission.rate,
         fitted.emission.rate,
     )
-    for call, cause in [(lambda: bs.fit_em(fitted, obs), "fit_gradient"), (lambda: bs.fit(KEY, Exponential, obs), "no start"),
-                        (lambda: Exponential([1, -1]), r"rate\[1\] is -1"), (lambda: bs.files.read_model(tmp_path / "m.json"), "families=")]:  # fmt: skip
+    for call, cause in [
+        (lambda: bs.fit_em(fitted, obs), "fit_gradient"),
+        (lambda: bs.fit(KEY, Exponential, obs), "no start"),
+        (lambda: Exponential([1, -1]), r"rate\[1\] is -1"),
+        (lambda: bs.files.read_model(tmp_path / "m.json"), "families="),
+    ]:
         with pytest.raises(ValueError, match=cause):
             call()

@@ -193,9 +193,14 @@ def test_draws():
 
 @pytest.mark.parametrize(
     "arguments",
-    [[], [(np.ones(3, np.float32), 1)], [(np.ones(3, np.float32), 1), (np.ones(2, np.float32), 1)],
-     [(np.ones(3, np.float32), 1), (np.ones(3, np.int8), 1)], [(np.ones(3, np.float32), 1), (None, 1)]],
-)  # fmt: skip
+    [
+        [],
+        [(np.ones(3, np.float32), 1)],
+        [(np.ones(3, np.float32), 1), (np.ones(2, np.float32), 1)],
+        [(np.ones(3, np.float32), 1), (np.ones(3, np.int8), 1)],
+        [(np.ones(3, np.float32), 1), (None, 1)],
+    ],
+)
 def test_operands_that_do_not_fit_are_refused_unread(arguments):
     with pytest.raises(Exception, match=r"argument is missing|an operand"):
         jax.block_until_ready(call("discounted", (), arguments, [((3,), np.float32)]))

@@ -35,7 +35,7 @@ def tab(chromium, request):
     """Opens an address. No tab may throw or reach another host. SCREENSHOTS names a folder."""
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     pages, faults = [], []
 
     def open_tab(address, width=1366, height=768, **options):

@@ -126,6 +126,14 @@ def test_the_models_opinion_is_not_sent_during_an_audit(recording):
     assert sum(audits) == refitted(client)["audits"] == 3
 
 
+def test_a_question_that_waited_in_the_queue_is_not_the_last_ones_neighbour(client, recording):
+    sites = []
+    for revision in range(6):
+        sites.append(site := refitted(client)["question"]["site"])
+        ask(client, "answer", first=site, last=site, state=int(recording[site]), revision=revision)
+    assert np.abs(np.diff(sites)).min() > 1
+
+
 def test_downloads_have_every_answer_however_soon_they_are_asked_for(client):
     ask(client, "answer", first=0, last=9, state=1, revision=0)
     decoded = pd.read_csv(io.BytesIO(client.get("download/decoded.csv").content))

@@ -155,16 +155,16 @@ def test_an_axis_may_set_a_shape_or_be_words_and_compiles_once_for_each(tmp_path
 
     grid = {"length": [10, 40], "p": [0.0, 0.25, 1.0], "face": ["heads", "tails"]}
     options = {"static": ["length", "face"], "out": tmp_path / "out.nc", "progress": False}
-    result = sweeps.sweep(kernel, grid, 200, **options)
+    result = bs.sweep(kernel, grid, 200, **options)
     expected = result["length"] * result["p"].where(result["face"] == "heads", 1 - result["p"])
     assert (abs(result["count"] - expected) <= 4 * result["count_se"]).all()
     assert len(set(traced)) == 4
-    assert sweeps.sweep(kernel, grid, 300, **options).attrs["realizations"] == 300
+    assert bs.sweep(kernel, grid, 300, **options).attrs["realizations"] == 300
 
 
 def test_a_kernels_key_serves_every_random_function():
     def kernel(key, rate):
         return {"count": jax.random.poisson(key, rate), "wait": jax.random.gamma(key, rate)}
 
-    result = sweeps.sweep(kernel, {"rate": [3.0]}, 500, progress=False)
+    result = bs.sweep(kernel, {"rate": [3.0]}, 500, progress=False)
     assert all(abs(result[name] - 3) < 4 * result[f"{name}_se"] for name in ("count", "wait"))

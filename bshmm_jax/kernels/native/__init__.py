@@ -3,10 +3,8 @@
 The operands of each call are in the order in which the function of its name in `src/` takes them.
 """
 
-from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Int8, UInt32
 
@@ -29,7 +27,9 @@ def _bonds(transition: Any) -> Float[Array, "bonds K K"]:
 
 
 def _operands(chain: Chain) -> list[tuple[Any, int]]:
-    table = mean = std = obs = None
+    table: Any = None
+    mean = std = None
+    obs: Any = None
     values: Any = None
     match chain.evidence:
         case Symbols(Weights(table, _), obs):
@@ -102,7 +102,7 @@ def smooth(chain: Chain) -> tuple[Posterior, Ok]:
     return Posterior(marginals, value), ok
 
 
-def pair_marginals(chain: Chain) -> tuple[Float[Array, "*batch N-1 K K"], Ok]:
+def pair_marginals(chain: Chain) -> tuple[Float[Array, "*batch bonds K K"], Ok]:
     _, pairs, ok = _infer(chain, "pairs")
     return pairs, ok
 
@@ -147,7 +147,7 @@ def horizons(scores: Chain, chain: Chain, path: Path | None, *, window: int) -> 
 
 
 def onward_gains(
-    scores: Chain, chain: Chain, path: Path | None, *sites: Array, window: int, size: int
+    scores: Chain, chain: Chain, path: Path | None, *sites: Array | None, window: int, size: int
 ) -> Array:
     arguments = [*_judged(scores, chain, path), *((x, 1) for x in sites)]
     return call(

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from bshmm_jax._arrays import vary_like
+from bshmm_jax._arrays import AnyArray, vary_like
 
 _TARGET = "bshmm_kernel"
 Shape = tuple[int, ...]
@@ -50,7 +51,7 @@ def absence() -> str | None:
 def call(
     operation: str,
     batch: Shape,
-    arguments: list[tuple[Shaped[Array, "..."] | None, int]],
+    arguments: Sequence[tuple[Shaped[AnyArray, "..."] | None, int]],
     results: list[tuple[Shape, Any]],
     flag: bool = False,
 ) -> list[Array]:

@@ -118,7 +118,7 @@ def draw_best_path(chain: Chain, seed: UInt32[Array, " 2"], *, scans: Scans) -> 
 
 
 def log_best_paths(chain: Chain, *, scans: Scans) -> tuple[Float[Array, ""], Ok]:
-    """Minus the log-probability that `draw_best_path` gives one path. Untied sites add exactly 0."""
+    """Minus the log-probability that `draw_best_path` gives one path. Untied sites add 0."""
     trellis = Trellis(chain, Max, scans)
     path = nearest(trellis, jnp.full(chain.shape, MISSING))
 

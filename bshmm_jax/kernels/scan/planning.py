@@ -225,7 +225,7 @@ def onward_gains(
 def priced_batch(
     worth: Sites, rows: Rows, slack: Any, *, scans: Scans, window: int
 ) -> tuple[Bool[Array, " N"], Float[Array, ""]]:
-    """A longest path. Values are kept relative to the best from each site on, so they stay small."""
+    """A longest path. Values are relative to the best from each site on, so they stay small."""
     steps, table = jnp.arange(window), jnp.pad(rows.table, (0, window))
 
     def back(later: tuple, site: tuple) -> tuple[tuple, tuple]:

@@ -1,5 +1,7 @@
 """The forward-backward algorithm, for one sequence."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -24,7 +26,9 @@ def marginals(trellis: Trellis) -> Float[Array, "N K"]:
     )
 
 
-def _pair(trellis: Trellis, site: Site, forward: Semiring, ahead: Semiring, slopes: bool) -> Array:
+def _pair(
+    trellis: Trellis, site: Site, forward: Semiring, ahead: Semiring, *, slopes: bool
+) -> Array:
     ends = forward[:, None] * ahead[None]
     total = (ends * trellis.transition(site)).sum().sum()
     weights = site.transition or trellis.chain.transition
@@ -34,7 +38,7 @@ def _pair(trellis: Trellis, site: Site, forward: Semiring, ahead: Semiring, slop
 
 def pairs(trellis: Trellis, slopes: bool = False) -> Float[Array, "N K K"]:
     """The posterior of each site's state and the next; 0 from the last site on."""
-    return trellis.map(lambda *x: _pair(trellis, *x, slopes), trellis.forward, trellis.ahead)
+    return trellis.map(partial(_pair, trellis, slopes=slopes), trellis.forward, trellis.ahead)
 
 
 def log_likelihood(chain: Chain, *, scans: Scans) -> tuple[Float[Array, ""], Ok]:
@@ -52,7 +56,7 @@ def smooth(chain: Chain, *, scans: Scans) -> tuple[Posterior, Ok]:
     return Posterior(trellis.cleared(marginals(trellis)), trellis.log_total), trellis.ok
 
 
-def pair_marginals(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "N-1 K K"], Ok]:
+def pair_marginals(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "bonds K K"], Ok]:
     trellis = sum_product(chain, scans)
     return trellis.cleared(pairs(trellis))[:-1], trellis.ok
 
@@ -78,7 +82,7 @@ def expected_counts(chain: Chain, *, scans: Scans, slopes: bool) -> tuple[Counts
         transition = pairs(trellis, slopes)[:-1]
     else:
         transition = trellis.total(
-            lambda *x: _pair(trellis, *x, slopes), trellis.forward, trellis.ahead
+            partial(_pair, trellis, slopes=slopes), trellis.forward, trellis.ahead
         )
     first = trellis.site(0)
     rest = trellis.evidence(first) * trellis.backward(first, trellis.ahead[0])

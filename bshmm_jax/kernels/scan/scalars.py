@@ -82,7 +82,7 @@ def _evaluate(closed: Any, arguments: list[Entries]) -> list[Entries]:
 
     def read(atom: Any) -> Entries:
         return (
-            split(jnp.asarray(atom.val, atom.aval.dtype))
+            split(jnp.asarray(atom.val, jnp.result_type(atom.aval)))
             if isinstance(atom, Literal)
             else values[atom]
         )

@@ -11,6 +11,7 @@ from jax import lax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float
 
+from bshmm_jax._arrays import AnyArray
 from bshmm_jax.kernels.chain import Weights
 from bshmm_jax.kernels.states import fold
 
@@ -53,7 +54,7 @@ class Semiring(ABC):
         return jax.tree.map(lambda x: x[index], self)
 
 
-def _finite(shift: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def _finite(shift: Float[AnyArray, "*shape"]) -> Float[Array, "*shape"]:
     """A shift that can be subtracted even where every weight is zero."""
     return jnp.where(shift == -jnp.inf, 0, shift)
 

@@ -121,7 +121,7 @@ def _before_each(
     blocks = jax.tree.map(in_blocks, sites)
     of_totals = rule._replace(map_of=lambda total: total)
     entries = _before_each(of_totals, message, jax.vmap(total)(blocks), scans, level + 1)
-    messages = jax.vmap(lambda *block: _walk(step, *block, scans.unrolled)[1])(entries, blocks)
+    _, messages = jax.vmap(partial(_walk, step, unrolled=scans.unrolled))(entries, blocks)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:size], messages)
 
 
@@ -132,5 +132,6 @@ def sweep(
     order = slice(None, None, -1 if reverse else 1)
     if not scans.unrolled:
         return _at(_before_each(rule, message, _at(sites, order), scans), order)
-    rule, sites = Recursion(*map(on_entries, rule)), _at(split(sites, 1), order)
+    rule = Recursion(on_entries(rule.map_of), on_entries(rule.apply), on_entries(rule.compose))
+    sites = _at(split(sites, 1), order)
     return joined(_at(_before_each(rule, split(message), sites, scans), order))

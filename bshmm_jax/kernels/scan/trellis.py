@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from bshmm_jax._arrays import MISSING, is_code
+from bshmm_jax._arrays import MISSING, AnyArray, is_code
 from bshmm_jax.kernels.chain import Chain, Weights
 from bshmm_jax.kernels.evidence import dense
 from bshmm_jax.kernels.scan.scalars import joined, on_entries, split
@@ -30,7 +30,7 @@ class Site(NamedTuple):
     """A site's part of a chain. `transition` is None where all sites share one."""
 
     evidence: Any
-    label: Int[Array, ""] | None
+    label: Int[AnyArray, ""] | None
     transition: Weights | None
     inside: Bool[Array, ""]
     goes_on: Bool[Array, ""]
@@ -177,7 +177,7 @@ class Trellis:
         chain = self.chain
 
         def fine(site: Site, before: Semiring) -> Bool[Array, ""]:
-            good = fold(jnp.minimum, self.unlabelled(site).log < jnp.inf)
+            good = fold(jnp.minimum, jnp.less(self.unlabelled(site).log, jnp.inf))
             good &= (before * self.evidence(site)).sum().log() > -jnp.inf
             if site.label is not None:
                 good &= is_code(site.label, chain.num_states)

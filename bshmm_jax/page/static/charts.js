@@ -73,6 +73,7 @@ function strip(Bokeh, host, className, names, options) {
     min_border_left: LEFT,
     min_border_bottom: bottom,
     x_axis_type: null,
+    x_range: new Bokeh.Range1d({ start: 0, end: 1 }),
     y_axis_type: null,
     y_range: new Bokeh.Range1d({ start: -0.5, end: names.length - 0.5 }),
     ...options,
@@ -85,12 +86,11 @@ function strip(Bokeh, host, className, names, options) {
 
 /** One observed column. */
 class ChannelStrip {
-  constructor(Bokeh, host, xRange, channel, detailed) {
+  constructor(Bokeh, host, channel, detailed) {
     this.channel = channel;
     const { name, symbols } = channel;
     const named = symbols && symbols.length <= MAX_NAMED_SYMBOLS ? symbols.toReversed() : [];
     const { node, figure } = strip(Bokeh, host, "channel", detailed ? named : [name], {
-      x_range: xRange,
       y_axis_type: detailed && !symbols ? "linear" : null,
     });
     if (detailed) {
@@ -138,10 +138,9 @@ function columns(fields, rows) {
 
 /** A lane for each state, so that its place tells it apart, then the doubt and the time axis. */
 class StateStrip {
-  constructor(Bokeh, host, xRange, names, axisHeight) {
+  constructor(Bokeh, host, names, axisHeight) {
     this.top = names.length + 1;
     const { node, figure } = strip(Bokeh, host, "states", [...names, "doubt"], {
-      x_range: xRange,
       x_axis_type: "linear",
       y_range: new Bokeh.Range1d({ start: 0, end: this.top }),
       min_border_bottom: axisHeight,
@@ -198,17 +197,23 @@ class StateStrip {
 export class Chart {
   constructor(Bokeh, host, { channels, names, tickLines }, detailed) {
     host.replaceChildren();
-    this.range = new Bokeh.Range1d({ start: 0, end: 1 });
+    this.range = { start: 0, end: 1 };
     this.channels = (detailed ? channels : channels.slice(0, 1)).map(
-      (channel) => new ChannelStrip(Bokeh, host, this.range, channel, detailed),
+      (channel) => new ChannelStrip(Bokeh, host, channel, detailed),
     );
     const axisHeight = 11 + 14 * tickLines;
-    this.states = new StateStrip(Bokeh, host, this.range, names, axisHeight);
+    this.states = new StateStrip(Bokeh, host, names, axisHeight);
     this.figures = [...this.channels, this.states].map((each) => each.figure);
     this.overlay = host.appendChild(element("div", { className: "overlay" }));
     this.overlay.style.cssText = `left: ${LEFT}px; right: ${RIGHT}px; bottom: ${axisHeight}px`;
     this.window = this.overlay.appendChild(element("div", { className: "window", hidden: true }));
     this.mark = this.overlay.appendChild(element("div", { className: "mark", hidden: true }));
+  }
+
+  /** Each figure is a Bokeh document of its own, so they cannot share one range. */
+  setRange(start, end) {
+    this.range = { start, end };
+    for (const { plot } of this.figures) plot.x_range.setv(this.range);
   }
 
   draw(view) {

@@ -9,7 +9,7 @@ export const stateColour = (state) => `var(--state-${state % 8})`;
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export const whole = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const percent = (share) => `${(100 * share).toFixed(share < 0.01 ? 2 : 1)}%`;
+export const percent = (share) => `${(100 * share).toFixed(share && share < 0.01 ? 2 : 1)}%`;
 
 /** Runs `task` on demand, never twice at once: calls made meanwhile merge into one more run. */
 export function merged(task) {

@@ -44,14 +44,14 @@ export class Viewport {
   build() {
     this.detail = new Chart(this.Bokeh, this.hosts.detail, this.layout, true);
     this.overview = new Chart(this.Bokeh, this.hosts.overview, this.layout, false);
-    this.overview.range.setv({ start: -0.5, end: this.sites - 0.5 });
+    this.overview.setRange(-0.5, this.sites - 0.5);
     return [...this.detail.figures, ...this.overview.figures];
   }
 
   show(start = this.start, span = this.span) {
     this.span = span;
     this.start = clamp(start, -0.5, this.sites - 0.5 - span);
-    this.detail.range.setv({ start: this.start, end: this.start + span });
+    this.detail.setRange(this.start, this.start + span);
     this.overview.place(this.overview.window, this.start, this.start + span);
     this.mark(this.selection);
     this.fetchDetail();

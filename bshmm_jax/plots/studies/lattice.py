@@ -1,4 +1,4 @@
-"""Errors removed by a label against noise: a column for each J, and a row for each assumed model."""
+"""A label's worth against noise: a column for each J, and a row for each assumed model."""
 
 import matplotlib.pyplot as plt
 import xarray as xr
