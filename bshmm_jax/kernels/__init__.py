@@ -91,9 +91,11 @@ def _compiled(settings: tuple, arguments: tuple, shared: tuple) -> PyTree:
     rank = (len(chains[0].shape) if chains else arguments[0].ndim) - 1
     states = chains[0].num_states if chains else None
 
-    def scans(arguments: tuple, on_cpu: bool, dual: bool = False) -> PyTree:
+    def scans(arguments: tuple, on_cpu: bool, derivative: bool = False) -> PyTree:
+        how = Scans.of(schedule, states, on_cpu, derivative)
+        how = how._replace(dual=derivative and chains[-1].has_probabilities)
+
         def one(*arguments: PyTree) -> PyTree:
-            how = Scans.of(schedule, states, on_cpu, dual)
             return operation(*arguments, *shared, scans=how, **options)
 
         for _ in range(rank):
@@ -116,9 +118,8 @@ def _compiled(settings: tuple, arguments: tuple, shared: tuple) -> PyTree:
 
     @call.defjvp
     def differentiate(primals: tuple, tangents: tuple) -> PyTree:
-        # Unrolled blocks would make a derivative's program too large for any platform.
-        careful = partial(scans, on_cpu=True, dual=chains[-1].has_probabilities)
-        return jax.jvp(careful, primals, tangents)
+        here, there = (partial(scans, on_cpu=on_cpu, derivative=True) for on_cpu in (True, False))
+        return jax.jvp(partial(by_platform, here, there), primals, tangents)
 
     if not differentiable:
         arguments, shared = lax.stop_gradient((arguments, shared))

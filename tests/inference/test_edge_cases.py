@@ -15,7 +15,7 @@ from tests import oracles
 CASES = json.loads((Path(__file__).parents[1] / "fixtures" / "edge_cases.json").read_text())
 ANSWERED = {case["name"]: case for case in CASES if "expected" in case}
 REFUSED = {case["name"]: case for case in CASES if "expected_error" in case}
-SCHEDULES = [pytest.param("sequential", marks=pytest.mark.slow), "blocked"]
+SCHEDULES = ["auto", pytest.param("blocked", marks=pytest.mark.slow)]
 
 
 def problem(case):

@@ -86,12 +86,16 @@ def test_the_other_operations(case):
         kernels.expected_counts,
     ):
         agree(operation, chain)
+    # A random number may fall between two roundings of one probability.
+    seeds = random.seeds(jax.random.key(0), case.batch)
+    ours, oracle = (kernels.draw_path(chain, seeds, s)[0] for s in ("native", "sequential"))
+    assert (ours != oracle).mean() < 1e-3
     agree(kernels.losses, replace(chain, whole=False), atol=1e-4)
     if case.states <= 16:
         agree(
             kernels.sitewise_gains,
             chain,
-            np.float32(1e-3 if "silence" in case.features else 1e-6),
+            jnp.float32(1e-3 if "silence" in case.features else 1e-6),
             atol=1e-3,
             rtol=1e-3,
         )
@@ -117,6 +121,32 @@ def test_blocked_scans_and_float64(case):
         chain = random_chain(case, dtype=np.float64)
         agree(kernels.viterbi, chain, None)
         agree(kernels.smooth, chain, atol=1e-11, rtol=1e-11)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [*QUICK, *SLOW], ids=str)
+def test_operations_agree_with_each_other(case):
+    """It compiles no scan, so it is quick enough to take every size through the sanitizers."""
+    chain, seeds = random_chain(case), random.seeds(jax.random.key(0), case.batch)
+    (marginals, value), _ = kernels.smooth(chain, "native")
+    counts, _ = kernels.expected_counts(chain, "native", slopes=False)
+    for other in kernels.filter(chain, "native")[0][1], counts.log_likelihood:
+        np.testing.assert_allclose(other, value, rtol=1e-5, atol=1e-5)
+    pairs, _ = kernels.pair_marginals(chain, "native")
+    np.testing.assert_allclose(np.sum(pairs, -2), np.asarray(marginals)[..., 1:, :], atol=1e-5)
+
+    def along(values, path):
+        index = np.maximum(path, 0).astype(int)[..., None]
+        return np.take_along_axis(np.asarray(values), index, -1)[..., 0][np.asarray(path) >= 0]
+
+    losses, (path, _) = kernels.losses(chain, "native")[0], kernels.viterbi(chain, None, "native")
+    for best in path, kernels.draw_best_path(chain, seeds, "native")[0]:
+        assert along(losses, best).max() < 1e-2
+    assert along(marginals, kernels.draw_path(chain, seeds, "native")[0]).min() > 0
+    if case.states <= 16:
+        gains, _ = kernels.label_gains(chain, chain, path, "native")
+        np.testing.assert_allclose(gains.wrong[path >= 0], 1 - along(marginals, path), atol=1e-5)
+        assert kernels.sitewise_gains(chain, jnp.float32(1e-3), "native")[0].min() > -1e-3
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from tests.learning.cases import (
 )
 
 SIZE = 600
-SETTINGS = {"sweeps": 50, "schedule": "sequential"}
+SETTINGS = {"sweeps": 50}
 
 
 def assert_follows(draws, grid, mass):

@@ -3,6 +3,8 @@ import pytest
 
 from bshmm_jax import plots, sweeps
 
+pytestmark = pytest.mark.slow
+
 LENGTH = 60
 TINY = {"length": LENGTH, "members": 2, "sweeps": 1, "first_sweeps": 1, "questions": 2}
 

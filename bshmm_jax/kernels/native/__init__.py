@@ -60,6 +60,10 @@ def draw_best_path(chain: Chain, seeds: Seeds) -> tuple[Path, Ok]:
     return _decode("draw_best_path", chain, seeds)
 
 
+def draw_path(chain: Chain, seeds: Seeds) -> tuple[Path, Ok]:
+    return _decode("draw_path", chain, seeds)
+
+
 def losses(chain: Chain) -> tuple[Float[Array, "*batch N K"], Ok]:
     result = (chain.shape[-1], chain.num_states), chain.dtype
     values, ok = call("losses", chain.shape[:-1], _operands(chain), [result])

@@ -32,12 +32,12 @@ class Scans(NamedTuple):
     dual: bool = False
 
     @classmethod
-    def of(cls, schedule: str, states: int | None, on_cpu: bool, dual: bool) -> "Scans":
-        """Blocks cost K times the arithmetic, which a CPU regains only with a few states."""
-        few = states is None or states <= FEW_STATES
-        if schedule == "sequential" or (on_cpu and not few and schedule != "blocked"):
-            return cls(dual=dual)
-        return cls(_UNROLLED_BLOCK, True) if few and not on_cpu else cls(_BLOCK, dual=dual)
+    def of(cls, schedule: str, states: int | None, on_cpu: bool, derivative: bool) -> "Scans":
+        """Blocks cost K times the arithmetic, and unrolling them a large program."""
+        light = (states is None or states <= FEW_STATES) and not derivative
+        if schedule == "sequential" or (on_cpu and not light and schedule != "blocked"):
+            return cls()
+        return cls(_UNROLLED_BLOCK, True) if light and not on_cpu else cls(_BLOCK)
 
 
 class Recursion(NamedTuple):

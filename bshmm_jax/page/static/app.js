@@ -38,7 +38,9 @@ export class App {
     const layout = await this.call("layout");
     if (!layout) return;
     this.layout = layout;
-    this.viewport = new Viewport(this.Bokeh, this.parts, layout, this.call, (anchor, head) => this.#select({ anchor, head }));
+    this.viewport = new Viewport(this.Bokeh, this.parts, layout, this.call, (anchor, head) =>
+      this.#select({ anchor, head }),
+    );
     this.#addControls(keyboard);
     await this.drawAgain();
   }
@@ -98,7 +100,14 @@ export class App {
     for (const [name, button] of Object.entries(this.buttons)) button.onclick = actions[name];
 
     // Holding down one of these keys must not answer questions unseen.
-    const once = { "?": actions.unknown, a: actions.lookUp, s: actions.skip, u: actions.undo, delete: actions.remove, backspace: actions.remove };
+    const once = {
+      "?": actions.unknown,
+      a: actions.lookUp,
+      s: actions.skip,
+      u: actions.undo,
+      delete: actions.remove,
+      backspace: actions.remove,
+    };
     const keys = stateKeys(layout.names);
     layout.names.forEach((name, state) => {
       const answer = () => this.#answer(state);

@@ -100,7 +100,11 @@ class ChannelStrip {
     const color = figure.colour("signal");
     this.figure = figure;
     this.breaks = figure.glyph("VSpan", ["x"], { line_color: figure.colour("muted"), line_dash: [3, 3] });
-    this.line = figure.glyph("Line", ["x", "y"], { line_color: color, line_alpha: detailed ? 0.8 : 0.6, line_join: "round" });
+    this.line = figure.glyph("Line", ["x", "y"], {
+      line_color: color,
+      line_alpha: detailed ? 0.8 : 0.6,
+      line_join: "round",
+    });
     this.dots = figure.glyph("Scatter", ["x", "y"], { fill_color: color, line_color: null, size: 3.5 });
   }
 
@@ -149,10 +153,17 @@ class StateStrip {
     this.figure = figure;
     this.colours = names.map((_, state) => figure.colour(stateColour(state)));
     const [text, card, muted] = ["text", "card", "muted"].map(figure.colour);
-    this.decoded = figure.glyph("Quad", ["left", "right", "bottom", "top", "fill_color", "fill_alpha"], { line_color: null });
+    this.decoded = figure.glyph("Quad", ["left", "right", "bottom", "top", "fill_color", "fill_alpha"], {
+      line_color: null,
+    });
     this.doubt = figure.glyph("VArea", ["x", "y2"], { y1: 0, fill_color: muted, fill_alpha: 0.75 });
     this.intervals = figure.glyph("Segment", ["x0", "x1", "y0", "y1"], { line_color: text, line_width: 2 });
-    this.labels = figure.glyph("Scatter", ["x", "y"], { marker: "diamond", size: 12, fill_color: text, line_color: card });
+    this.labels = figure.glyph("Scatter", ["x", "y"], {
+      marker: "diamond",
+      size: 12,
+      fill_color: text,
+      line_color: card,
+    });
     this.unknown = figure.glyph("Scatter", ["x"], { marker: "x", y: 0.5, size: 7, line_color: text });
 
     // Bokeh's own ways to name ticks would run users' cells as TeX, or need eval.
@@ -172,7 +183,12 @@ class StateStrip {
     const middle = (state) => this.top - state - 0.5;
     const bars = (decoded ?? []).flatMap((shares, state) =>
       runs(shares).map(([first, last, share]) => [
-        edge(first), edge(last + 1), middle(state) - 0.38, middle(state) + 0.38, this.colours[state], 0.25 + 0.5 * share,
+        edge(first),
+        edge(last + 1),
+        middle(state) - 0.38,
+        middle(state) + 0.38,
+        this.colours[state],
+        0.25 + 0.5 * share,
       ]),
     );
     this.decoded.data = columns(["left", "right", "bottom", "top", "fill_color", "fill_alpha"], bars);
@@ -184,7 +200,13 @@ class StateStrip {
       runs(any).map(([first, last]) => [edge(first + 0.5), edge(last + 0.5), middle(state), middle(state)]),
     );
     this.intervals.data = columns(["x0", "x1", "y0", "y1"], labels);
-    this.labels.data = columns(["x", "y"], labels.flatMap(([x0, x1, y]) => [[x0, y], [x1, y]]));
+    this.labels.data = columns(
+      ["x", "y"],
+      labels.flatMap(([x0, x1, y]) => [
+        [x0, y],
+        [x1, y],
+      ]),
+    );
     this.unknown.data = { x: runs(unknown).flatMap(([first, last]) => [edge(first + 0.5), edge(last + 0.5)]) };
 
     this.cells.clear();
@@ -251,7 +273,11 @@ export class Curve {
     figure.plot.yaxes[0].formatter = new Bokeh.NumeralTickFormatter({ format: "0[.]0%" });
     figure.plot.xaxes[0].ticker.min_interval = 1;
     this.figures = [figure];
-    this.random = figure.glyph("Line", ["x", "y"], { line_color: figure.colour("muted"), line_width: 2, line_dash: [5, 4] });
+    this.random = figure.glyph("Line", ["x", "y"], {
+      line_color: figure.colour("muted"),
+      line_width: 2,
+      line_dash: [5, 4],
+    });
     this.chosen = figure.glyph("Line", ["x", "y"], { line_color: figure.colour("accent"), line_width: 2 });
   }
 

@@ -20,7 +20,10 @@ export function showProgress(parts, { count, left, error, audits, forecast, mode
       ? `90% interval ${percent(error.low)} to ${percent(error.high)}, from ${checks}.`
       : `Too few random spot checks to estimate the error: ${whole(audits)} so far.`,
   );
-  showText(parts.contradiction, forecast == null ? "" : `This contradicts the model’s own forecast of ${percent(forecast)}.`);
+  showText(
+    parts.contradiction,
+    forecast == null ? "" : `This contradicts the model’s own forecast of ${percent(forecast)}.`,
+  );
   showText(parts.model, model);
   let changed = "No answer yet";
   if (change) {

@@ -5,8 +5,8 @@
 
 #include "planning.h"
 #include "posterior.h"
+#include "posterior_paths.h"
 #include "ranking.h"
-#include "sampling.h"
 #include "viterbi.h"
 
 namespace bshmm {
@@ -16,6 +16,7 @@ template <class T>
 void run(Call& call, std::string_view operation, bool flag) {
   if (operation == "viterbi") return viterbi<T>(call, flag);
   if (operation == "draw_best_path") return draw_best_path<T>(call, flag);
+  if (operation == "draw_path") return draw_paths<T>(call);
   if (operation == "filter") return posterior<T>(call, true, false);
   if (operation == "smooth") return posterior<T>(call, false, flag);
   if (operation == "label_gains") return label_gains<T>(call, flag);

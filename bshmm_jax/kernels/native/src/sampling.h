@@ -50,8 +50,9 @@ int draw(const T* weights, Index count, Word word) {
   for (Index k = 0; k < count; ++k) total += weights[k];
   const T point = (static_cast<T>(word) + T(0.5)) * T(0x1p-32) * total;
   for (Index k = 0; k < count; ++k) {
-    if (k != likeliest && weights[k] > 0 && point < (below += weights[k]))
-      return static_cast<int>(k);
+    if (k == likeliest || !(weights[k] > 0)) continue;
+    below += weights[k];
+    if (point < below) return static_cast<int>(k);
   }
   return static_cast<int>(likeliest);
 }
