@@ -15,16 +15,22 @@ from bshmm_jax._pytrees import Frozen
 # The title of each layer of the package, in the order of the page.
 SECTIONS = {
     "models": "Models",
+    "emissions": "Emission families",
     "_arrays": "Symbols and gaps",
     "inference": "Inference",
     "active": "Choosing labels",
     "learning": "Learning",
     "sweeps": "Sweeps",
     "ising": "Physics",
+    "lattice": "Lattices",
     "files": "Files",
     "plots": "Plots",
 }
+HOMES = {"_spins": "_arrays", "kernels": "inference"}
 WIDTH = 96
+# Models and families have further methods, which are for the package's own use.
+FOR_SUBCLASSES = {"site_shape", "log_density", "draw", "cdf", "start", "update", "accepts"}
+INTERNAL = {"emission_family", "with_offset", "gaps", "accepts"}
 
 INTRODUCTION = """\
 # API reference
@@ -52,13 +58,17 @@ def public_names() -> dict[str, dict[str, Any]]:
                 layers[name][f"bs.{name}.{inner}"] = getattr(value, inner)
         else:
             layer = value.__module__.split(".")[1] if callable(value) else "_arrays"
-            layers[layer][f"bs.{name}"] = value
+            layers[HOMES.get(layer, layer)][f"bs.{name}"] = value
     return layers
 
 
 def signature(name: str, value: Any) -> str:
     """The call, with its result as the source spells it: aliases and shapes are kept."""
-    if inspect.isclass(value) and issubclass(value, bs.HMM):
+    if (
+        inspect.isclass(value)
+        and issubclass(value, Frozen)
+        and "named" in inspect.signature(value).parameters
+    ):
         arguments = ", ".join(value.fields)
     else:
         bare = [
@@ -111,7 +121,12 @@ def members(cls: type) -> dict[str, Any]:
         for name, member in vars(owner).items()
         if isinstance(member, property | classmethod) or inspect.isfunction(member)
     }
-    return {name: m for name, m in found.items() if m.__doc__ and not name.startswith("_")}
+    public = {name for name, m in found.items() if m.__doc__ and not name.startswith("_")}
+    if issubclass(cls, bs.emissions.Emission):
+        public &= FOR_SUBCLASSES if cls is bs.emissions.Emission else set()
+    else:
+        public -= INTERNAL
+    return {name: member for name, member in found.items() if name in public}
 
 
 def entry(name: str, value: Any) -> Iterator[str]:

@@ -8,7 +8,8 @@ import bshmm_jax as bs
 from docs import build_api
 from tests.test_docs import ROOT
 
-MODULES = {"bs": bs, **{f"bs.{n}": getattr(bs, n) for n in ("files", "ising", "plots", "sweeps")}}
+NAMESPACES = "emissions", "files", "ising", "lattice", "plots", "sweeps"
+MODULES = {"bs": bs, **{f"bs.{name}": getattr(bs, name) for name in NAMESPACES}}
 PUBLIC = {
     f"{prefix}.{name}": getattr(module, name)
     for prefix, module in MODULES.items()

@@ -21,6 +21,7 @@ QUICK = "2-domains-and-gains"
 SMALL = {
     "LENGTH": 300,
     "MINUTES": 100,
+    "SIDE": 8,
     "BUDGET": 8,
     "POINTS": 2,
     "REALIZATIONS": 8,

@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float
 
 from bshmm_jax.emissions.base import Emission
 
-Terms = Float[Array, "N K *D"]
-PerState = Float[Array, "K *D"]
+Terms = Float[Array, "N #K *D"]
+PerState = Float[Array, "#K *D"]
 
 
 class Independent(Emission):

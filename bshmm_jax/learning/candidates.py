@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import checked_lengths, real_sites, whole_number
+from bshmm_jax._arrays import MISSING, checked_lengths, real_sites, whole_number
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.categorical import Categorical
 from bshmm_jax.emissions.classifier import Classifier
@@ -56,7 +56,7 @@ _LEAST_PROBABILITY = 1e-6
 
 def kind_of(values: np.ndarray, states: int, channels: bool) -> str:
     """Whole numbers from 0 are symbols if they are few. Counts are never guessed."""
-    seen = values[np.isfinite(values) & (values != -128)]
+    seen = values[np.isfinite(values) & (values != MISSING)]
     if (
         (seen == np.rint(seen)).all()
         and seen.min(initial=0) >= 0
@@ -166,7 +166,7 @@ class Candidates:
     def _with(self, labels: Labels | None) -> Data:
         shape = self._data.obs.shape[:2]
         return self._data._replace(
-            labels=np.full(shape, -128, np.int8)
+            labels=np.full(shape, MISSING, np.int8)
             if labels is None
             else labels.reshape(shape).astype(np.int8)
         )
