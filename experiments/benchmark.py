@@ -6,6 +6,7 @@ All contenders get the same data, must give the same answer, and take turns in o
 """
 
 import argparse
+import importlib.util
 import json
 import math
 import os
@@ -21,7 +22,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import peers
-from matplotlib.figure import Figure
 
 import bshmm_jax as bs
 
@@ -209,7 +209,9 @@ def lines(row: dict[str, Any]) -> Iterator[str]:
         ) + (f", {result['peak_mb']:.0f} MB" if result["peak_mb"] is not None else "")
 
 
-def figure(report: dict[str, Any]) -> Figure:
+def figure(report: dict[str, Any]) -> Any:
+    from matplotlib.figure import Figure
+
     rows = [row for row in report["cases"] if row["ratio"]][::-1]
     drawing = Figure(figsize=(8, 1.2 + 0.3 * len(rows)), layout="constrained")
     ax = drawing.subplots()
@@ -258,7 +260,7 @@ def main() -> None:
         print(*lines(row), sep="\n", flush=True)
         if options.out:
             (options.out / f"{options.suite}.json").write_text(json.dumps(report, indent=1) + "\n")
-    if options.out:
+    if options.out and importlib.util.find_spec("matplotlib"):
         figure(report).savefig(options.out / f"{options.suite}.png", dpi=130)
 
 

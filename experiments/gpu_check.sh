@@ -1,57 +1,44 @@
 #!/usr/bin/env bash
-# Runs the tests that matter, the benchmark and Figure 1 on the device that JAX finds, and writes
-# FOLDER/report.txt. It needs no network. The stages' time limits add up to under 8 minutes.
+# Times and checks the package on a GPU, from a checkout, within 8 minutes and with no network.
+#
+#   gpu_check.sh FOLDER              writes FOLDER/report.txt, line by line
+#   gpu_check.sh FOLDER --rehearse   the same on a CPU, at a hundredth of the size
+#   gpu_check.sh --pack              where there is a network: puts what it needs beside JAX into
+#                                    build/packages, for a machine that has nothing else
 set -uo pipefail
-[ $# = 1 ] || { echo "usage: $0 FOLDER" >&2; exit 2; }
-mkdir -p "$1" && out=$(cd "$1" && pwd) || exit 2
-cd "$(dirname "$0")/.."
+root=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-python3}
-report=$out/report.txt
-export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} JAX_COMPILATION_CACHE_DIR=$out/cache
+if [ "${1-}" = --pack ]; then
+  exec "$python" -m pip install --quiet --upgrade --no-deps --no-compile --target "$root/build/packages" \
+    absl-py chex jaxtyping lazy-loader packaging toolz typing-extensions wadler-lindig
+fi
+[ $# -ge 1 ] || { sed -n 2,7p "$0" >&2; exit 2; }
+mkdir -p "$1" && out=$(cd "$1" && pwd) && : >"$out/report.txt" || exit 2
+cd "$root" || exit 2
+export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}:$root/build/packages
 export XLA_PYTHON_CLIENT_PREALLOCATE=false
-export XLA_FLAGS=${XLA_FLAGS-} # set, so that the tests use the optimising compiler
-: >"$report" || exit 2
 failed=0
 
-say() { echo "$*" | tee -a "$report"; }
+say() { echo "$*" | tee -a "$out/report.txt"; }
 
-# stage TITLE SECONDS "PACKAGES" ARGUMENTS...
+# stage TITLE SECONDS ARGUMENTS...
 stage() {
-  local title=$1 limit=$2 packages=$3 start=$SECONDS
-  shift 3
+  local title=$1 limit=$2 start=$SECONDS
+  shift 2
   say "== $title"
-  for package in $packages; do
-    if ! "$python" -c "import importlib.util as u, sys; sys.exit(not u.find_spec('$package'))"; then
-      say "skipped: $package is not installed"
-      return
-    fi
-  done
-  timeout "$limit" "$python" -u "$@" 2>&1 | tee -a "$report"
+  timeout --kill-after=2 "$limit" "$python" -u "$@" 2>&1 | tee -a "$out/report.txt"
   case ${PIPESTATUS[0]} in
     0) say "done in $((SECONDS - start)) s" ;;
-    124) say "FAILED: stopped after $limit s" && failed=1 ;;
+    124 | 137) say "FAILED: stopped after $limit s" && failed=1 ;;
     *) say "FAILED" && failed=1 ;;
   esac
 }
 
-platform=$("$python" -c "import jax; print(jax.default_backend())") || exit 1
-# A CPU cannot do the full sizes in the time.
-if [ "$platform" = cpu ]; then shrink=100 length=1000; else shrink=1 length=100000; fi
-say "platform: $platform; lengths are divided by $shrink"
-
-stage "Device" 15 "" -c "import jax; print('JAX', jax.__version__, jax.devices()[0].device_kind)"
-stage "Tests" 150 "pytest scipy matplotlib pandas" -m pytest -q -p no:cacheprovider \
-  tests/inference/test_long_chains.py tests/active/test_gains.py \
-  -m "" -k "(ragged and not per) or same_sample or (float64 and binary and not 10) or million"
-benchmark=(experiments/benchmark.py --out "$out" --rounds 3 --shrink $shrink
-  --without hmmlearn --without "dynamax, parallel")
-stage "Benchmark, 1000 x 10^5" 80 "matplotlib xarray" "${benchmark[@]}" --suite large
-stage "Benchmark, 1000 x 10^4" 100 "matplotlib xarray" "${benchmark[@]}" --only "1000 x 10^4"
-for run in "with compilation" "from the compilation cache"; do
-  folder=$(mktemp -d "$out/figure1.XXXX")
-  stage "Figure 1, $run" 60 "typer rich xarray h5netcdf matplotlib" \
-    -m bshmm_jax figure1 --length $length --out "$folder"
-done
-rm -rf "$out/cache"
-say "report: $report"
+if [ "${2-}" = --rehearse ]; then shrink=100; else shrink=1; fi
+stage "Device" 25 experiments/gpu_check.py device $shrink
+[ $failed = 0 ] || exit 1
+stage "Against the fastest peer, 1000 x 10^5" 140 experiments/benchmark.py --suite large \
+  --out "$out" --rounds 3 --shrink $shrink --without hmmlearn --without "dynamax, parallel"
+stage "Against the sequential scans on the CPU" 100 experiments/gpu_check.py agreement $shrink
+stage "Figure 1" 200 experiments/gpu_check.py figure1 $shrink
 exit $failed

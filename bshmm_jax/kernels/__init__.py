@@ -33,6 +33,7 @@ from bshmm_jax.kernels.scan import (
 from bshmm_jax.kernels.scan.sweep import Scans
 
 Schedule = Literal["auto", "native", "sequential", "blocked"]
+Operands = tuple[tuple, tuple]
 Ok = Bool[Array, "..."]
 Path = Int[AnyArray, "*batch N"]
 Seeds = UInt32[AnyArray, "*batch 2"]
@@ -78,21 +79,21 @@ def _run(
 ) -> PyTree:
     """`arguments` have the batch's axes and `shared` do not. `options` are static."""
     settings = operation, schedule, differentiable, tuple(options.items())
-    return _compiled(settings, arguments, shared)
+    return _compiled(settings, (arguments, shared))
 
 
 @partial(jax.jit, static_argnums=0)
-def _compiled(settings: tuple, arguments: tuple, shared: tuple) -> PyTree:
+def _compiled(settings: tuple, operands: Operands) -> PyTree:
     operation, schedule, differentiable, options = *settings[:3], dict(settings[3])
     kernel = None if native.absence() else getattr(native, operation.__name__, None)
-    chains = [x for x in arguments if isinstance(x, Chain)]
+    chains = [x for x in operands[0] if isinstance(x, Chain)]
     for chain in chains:
         chain.assert_shapes()
-    rank = (len(chains[0].shape) if chains else arguments[0].ndim) - 1
+    rank = (len(chains[0].shape) if chains else operands[0][0].ndim) - 1
     states = chains[0].num_states if chains else None
 
-    def scans(arguments: tuple, on_cpu: bool, derivative: bool = False) -> PyTree:
-        how = Scans.of(schedule, states, on_cpu, derivative)
+    def scans(operands: Operands, on_cpu: bool, derivative: bool = False) -> PyTree:
+        (arguments, shared), how = operands, Scans.of(schedule, states, on_cpu, derivative)
         how = how._replace(dual=derivative and chains[-1].has_probabilities)
 
         def one(*arguments: PyTree) -> PyTree:
@@ -102,28 +103,27 @@ def _compiled(settings: tuple, arguments: tuple, shared: tuple) -> PyTree:
             one = jax.vmap(one, [x.batch_axes if isinstance(x, Chain) else 0 for x in arguments])
         return one(*arguments)
 
-    def by_platform(on_cpu: Callable, elsewhere: Callable, arguments: tuple) -> PyTree:
+    def by_platform(on_cpu: Callable, elsewhere: Callable, operands: Operands) -> PyTree:
         if schedule in ("native", "sequential"):
-            return on_cpu(arguments)
-        return lax.platform_dependent(arguments, cpu=on_cpu, default=elsewhere)
+            return on_cpu(operands)
+        return lax.platform_dependent(operands, cpu=on_cpu, default=elsewhere)
 
-    def on_cpu(arguments: tuple) -> PyTree:
+    def on_cpu(operands: Operands) -> PyTree:
         if kernel is None or schedule in ("sequential", "blocked"):
-            return scans(arguments, on_cpu=True)
-        return kernel(*arguments, *shared, **options)
+            return scans(operands, on_cpu=True)
+        return kernel(*operands[0], *operands[1], **options)
 
     @jax.custom_jvp
-    def call(arguments: tuple) -> PyTree:
-        return by_platform(on_cpu, partial(scans, on_cpu=False), arguments)
+    def call(operands: Operands) -> PyTree:
+        return by_platform(on_cpu, partial(scans, on_cpu=False), operands)
 
     @call.defjvp
     def differentiate(primals: tuple, tangents: tuple) -> PyTree:
         here, there = (partial(scans, on_cpu=on_cpu, derivative=True) for on_cpu in (True, False))
         return jax.jvp(partial(by_platform, here, there), primals, tangents)
 
-    if not differentiable:
-        arguments, shared = lax.stop_gradient((arguments, shared))
-    return call(vary_like(arguments, (arguments, shared)))
+    arguments, shared = operands if differentiable else lax.stop_gradient(operands)
+    return call((vary_like(arguments, operands), shared))
 
 
 def _with_slopes(value: Float[Array, "*batch"], chain: Chain, schedule: Schedule) -> Array:

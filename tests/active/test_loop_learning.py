@@ -70,3 +70,12 @@ def test_a_committee_comes_to_the_posterior_that_fallible_answers_give():
     assert drawn.mean() == pytest.approx(mean, abs=3.5 * std / 200**0.5)
     assert drawn.std() == pytest.approx(std, rel=0.2)
     np.testing.assert_array_equal(loop.path, np.asarray(loop.marginals).argmax(-1))
+
+
+def test_a_function_given_as_learn_makes_each_rounds_model():
+    def learn(model, obs, labels):
+        return bs.BinarySymmetricHMM(0.01 + 0.01 * (labels >= 0).sum(), 0.1)
+
+    obs = np.arange(40) // 10 % 2
+    loop = bs.LabellingLoop(bs.BinarySymmetricHMM(0.3, 0.3), obs, learn=learn).run(obs, 4, 2)
+    np.testing.assert_allclose([loop.model.q, loop.model.eps], [0.05, 0.1], rtol=1e-5)

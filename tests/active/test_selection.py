@@ -198,3 +198,10 @@ def test_fifty_labels_on_the_room_data(shared_data):
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         bs.select(MODEL, OBS, **{"budget": 1, **arguments})
+
+
+def test_labels_that_the_papers_scheme_leaves_over_go_to_the_walls():
+    model = bs.BinarySymmetricHMM(0.05, 0.1)
+    obs = np.repeat([0, 1, 0, 1], 50)  # no domain is frustrated
+    (sites,) = bs.select(model, obs, 6, strategy="domains").sites()
+    assert sorted(sites) == [49, 50, 99, 100, 149, 150]
