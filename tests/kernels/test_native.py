@@ -37,6 +37,7 @@ SLOW = [
     Case("words", 2, (17,), 1025, "zeros " + ALL),
     Case("dense", 2, (5,), 3000, "zeros " + ALL),
     Case("dense", 7, (1,), 5000, "sticky"),
+    Case("whole", 2, (), 2001, "silence"),
     Case("normal", 2, (33,), 127, "varying " + ALL),
     Case("normal", 4, (3,), 2500, "sharp zeros " + ALL),
 ]
@@ -91,14 +92,9 @@ def test_the_other_operations(case):
     ours, oracle = (kernels.draw_path(chain, seeds, s)[0] for s in ("native", "sequential"))
     assert (ours != oracle).mean() < 1e-3
     agree(kernels.losses, replace(chain, whole=False), atol=1e-4)
+    if case.states <= 16 and case.sites < 10_000:  # the scans take N times the longest reach
+        agree(kernels.sitewise_gains, chain, jnp.float32(1e-6), atol=1e-3, rtol=1e-3)
     if case.states <= 16:
-        agree(
-            kernels.sitewise_gains,
-            chain,
-            jnp.float32(1e-3 if "silence" in case.features else 1e-6),
-            atol=1e-3,
-            rtol=1e-3,
-        )
         path, _ = kernels.viterbi(chain, None, "native")
         ours, oracle = (
             kernels.label_gains(chain, chain, path, s)[0] for s in ("native", "sequential")
@@ -152,11 +148,12 @@ def test_operations_agree_with_each_other(case):
 @pytest.mark.slow
 @pytest.mark.parametrize("states", [2, 3])
 def test_a_chain_that_hardly_forgets_is_as_good_as_in_float64(states):
-    case = Case("symbols", states, (), 70_001, "silence sticky")
-    agree(kernels.viterbi, random_chain(case), None)
-    found = kernels.smooth(random_chain(case), "native")[0].marginals
+    chain = random_chain(Case("symbols", states, (), 70_001, "silence sticky"))
+    agree(kernels.viterbi, chain, None)
+    found = kernels.smooth(chain, "native")[0].marginals
     with jax.enable_x64(True):
-        expected, _ = kernels.smooth(random_chain(case, dtype=np.float64), "sequential")
+        wide = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, chain)
+        expected, _ = kernels.smooth(wide, "sequential")
         np.testing.assert_allclose(found, expected.marginals, atol=1e-5)
 
 

@@ -38,7 +38,7 @@ CASES = [
 @pytest.mark.parametrize(("name", "case"), CASES, ids=str)
 def test_unrolled_blocks_agree_with_a_sequential_scan(name, case):
     run, chain = jax.jit(OPERATIONS[name], static_argnums=1), random_chain(case)
-    unrolled = Scans.of("auto", case.states, on_cpu=False, dual=False)
+    unrolled = Scans.of("auto", case.states, on_cpu=False, derivative=False)
     assert unrolled.unrolled
     for found, expected in zip(
         *(jax.tree.leaves(run(chain, how)) for how in (unrolled, Scans())), strict=True
