@@ -12,7 +12,6 @@ import math
 import os
 import statistics
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -138,16 +137,8 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return seconds, answer
 
 
-def peak_megabytes(name: str, call: partial) -> float | None:
-    """The compiler's own figure for JAX. For hmmlearn, what Python sees NumPy allocate."""
-    if name == "hmmlearn":
-        tracemalloc.start()
-        call()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak / 1e6
-    if not call.args:
-        return None
+def peak_megabytes(call: partial) -> float:
+    """The compiler's own figure for scratch and results."""
     analysis = jax.jit(call.func).lower(*call.args).compile().memory_analysis()
     return (analysis.temp_size_in_bytes + analysis.output_size_in_bytes) / 1e6
 
@@ -174,7 +165,11 @@ def measure(case: Case, others: dict[str, peers.Peer], rounds: int, memory: bool
                 x.nbytes for x in jax.tree.leaves(answer)
             )
         np.testing.assert_allclose(found, expected, atol=tolerance, err_msg=f"{name}: {case}")
-    times = {name: [timed(call)[0]] for name, call in calls.items()}
+    # hmmlearn compiles nothing, so a long first call is as good as a second.
+    times = {
+        name: [first[name] if name == "hmmlearn" and first[name] > 1 else timed(call)[0]]
+        for name, call in calls.items()
+    }
     fastest = min((seconds[0] for name, seconds in times.items() if name != OURS), default=math.inf)
     for _ in range(rounds * 20 if fastest < 0.005 else rounds - 1 if fastest < 3 else 2):
         for name, call in calls.items():
@@ -185,7 +180,7 @@ def measure(case: Case, others: dict[str, peers.Peer], rounds: int, memory: bool
             "median_s": statistics.median(seconds),
             "spread_s": [min(seconds), max(seconds)],
             "compile_s": max(0, first[name] - statistics.median(seconds)),
-            "peak_mb": peak_megabytes(name, calls[name]) if memory else None,
+            "peak_mb": peak_megabytes(calls[name]) if memory and name == OURS else None,
         }
         for name, seconds in times.items()
     }

@@ -180,7 +180,7 @@ class Emission(Frozen):
         """The evidence of a batch, in the form that the kernels read fastest."""
         return Weights(_over_batch(self, obs))
 
-    def parameters(self) -> dict[str, Array]:
+    def parameters(self) -> dict[str, Any]:
         """What can be learned, by name."""
         return {name: vars(self)[name] for name in self.fields if name not in self.given}
 
@@ -249,7 +249,7 @@ class Emission(Frozen):
         far = any(isinstance(x, np.ndarray) and x.dtype == np.float64 for x in locations)
         return self._level() if far else np.zeros(self.site_shape)
 
-    def shifted(self, offset: np.ndarray) -> Self:
+    def shifted(self, offset: np.ndarray | float) -> Self:
         """The family of readings that are greater by `offset`."""
         if not np.any(offset):
             return self

@@ -140,7 +140,7 @@ class Channels(Emission):
             x.update(obs[:, own], weights, _narrowed(guide, own)) for x, own in self._columns()
         )
 
-    def parameters(self) -> dict[str, Array]:
+    def parameters(self) -> dict[str, Any]:
         return {
             f"{i}.{k}": v for i, x in enumerate(self.emissions) for k, v in x.parameters().items()
         }
@@ -169,5 +169,5 @@ class Channels(Emission):
     def origin(self) -> np.ndarray:
         return np.concatenate([np.ravel(x.origin()) for x in self.emissions])
 
-    def shifted(self, offset: np.ndarray) -> Self:
+    def shifted(self, offset: np.ndarray | float) -> Self:
         return self._with(x.shifted(offset[own]) for x, own in self._columns())

@@ -96,7 +96,7 @@ class Tempered(Emission):
     def log_prior(self, guide: Guide) -> Any:
         return self.emission.log_prior(guide)
 
-    def parameters(self) -> dict[str, Array]:
+    def parameters(self) -> dict[str, Any]:
         return self.emission.parameters()
 
     def replace(self, **parameters: Array) -> Self:
@@ -114,5 +114,5 @@ class Tempered(Emission):
     def origin(self) -> np.ndarray:
         return self.emission.origin()
 
-    def shifted(self, offset: np.ndarray) -> Self:
+    def shifted(self, offset: np.ndarray | float) -> Self:
         return self._with(self.emission.shifted(offset))

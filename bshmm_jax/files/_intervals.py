@@ -16,7 +16,9 @@ from bshmm_jax.files.words import bare_name, quoted
 
 _STARTS = ("start", "starttime", "begin", "begintime", "from", "onset", "time")
 _ENDS = ("end", "endtime", "stop", "stoptime", "to", "until")
-AUDACITY_TRACK = re.compile(rb"(?:\xef\xbb\xbf)?\s*+-?\d[\d.,eE+-]*+\t-?\d[\d.,eE+-]*+(?:[\t\r\n]|$)")
+AUDACITY_TRACK = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*+-?\d[\d.,eE+-]*+\t-?\d[\d.,eE+-]*+(?:[\t\r\n]|$)"
+)
 
 Run = tuple[int, int, int]  # the label's row in its file, and a first and last position in the data
 

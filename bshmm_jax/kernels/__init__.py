@@ -14,7 +14,7 @@ from typing import Any, Literal, get_args
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Int8, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int8, PyTree, UInt32
 
 from bshmm_jax._arrays import is_traced, vary_like
 from bshmm_jax.kernels import native
@@ -213,7 +213,7 @@ def label_gains(scores: Chain, chain: Chain, path: Path, schedule: Schedule) -> 
     return _run(gains.label_gains, schedule, scores, chain, path, differentiable=True)
 
 
-def sitewise_gains(chain: Chain, tol: Float[AnyArray, ""], schedule: Schedule) -> tuple[Array, Ok]:
+def sitewise_gains(chain: Chain, tol: Float[ArrayLike, ""], schedule: Schedule) -> tuple[Array, Ok]:
     """The overlap that a label adds at the other sites, if each is decoded by its marginal."""
     return _run(gains.sitewise_gains, schedule, chain, shared=(tol,), differentiable=True)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt32
 
 # XLA does not fuse a reduction or a gather into its neighbours, but it does fuse a few slices.
 FEW_STATES = 4
@@ -27,7 +27,7 @@ def numbers(like: Shaped[Array, "... K"]) -> Int[Array, "... K"]:
     return jnp.arange(like.shape[-1], dtype=jnp.int32).reshape(*[1] * (like.ndim - 1), -1)
 
 
-def pick(x: Shaped[Array, "... K"], state: Int[Array, "..."]) -> Shaped[Array, "..."]:
+def pick(x: Shaped[Array, "... K"], state: Int[ArrayLike, "..."]) -> Shaped[Array, "..."]:
     """The entry of each state. A state out of range gives some entry."""
     state = jnp.expand_dims(state, range(x.ndim - 1 - jnp.ndim(state))).astype(jnp.int32)
     if x.shape[-1] > FEW_STATES:

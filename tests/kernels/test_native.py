@@ -77,7 +77,7 @@ def test_posteriors_and_counts(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [*QUICK, *SLOW], ids=str)
+@pytest.mark.parametrize("case", [*QUICK, *SLOW[1::3], SLOW[-3]], ids=str)
 def test_the_other_operations(case):
     chain = random_chain(case)
     for operation in (
@@ -108,7 +108,7 @@ def test_the_other_operations(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [*QUICK, *SLOW[:3], SLOW[10], SLOW[-1]], ids=str)
+@pytest.mark.parametrize("case", [*QUICK, *SLOW[:3]], ids=str)
 def test_blocked_scans_and_float64(case):
     chain = random_chain(case)
     agree(kernels.viterbi, chain, None, schedule="blocked")

@@ -30,23 +30,24 @@ def kernel(
     def errors_after(asked: Bool[Array, " N"]) -> Array:
         return count(bs.viterbi(model, obs, labels=bs.reveal(states, asked), prefer=path) != states)
 
-    def overlap_gained(asked: Bool[Array, " N"]) -> Array:
-        """Eq 5 counts the other sites only, and 2 for each error."""
-        return 2 * (map_errors - count(asked & (path != states)) - errors_after(asked))
-
     scheme = ising.supervising_gain(model, obs, path) > 0
     budget = count(scheme)
-    errors = {
-        "map": lambda: map_errors,
-        "random": lambda: errors_after(random_sites(site_key, length, budget)),
-        "active": lambda: errors_after(scheme),
-        "gain": lambda: errors_after(bs.select(model, obs, budget, path=path).mask),
+    choose = {
+        "random": lambda: random_sites(site_key, length, budget),
+        "active": lambda: scheme,
+        "gain": lambda: bs.select(model, obs, budget, path=path).mask,
     }
-    up, down = ising.three_domains(obs, path)
+    names = [name for name in strategies if name != "map"]
+    spins = ising.three_domains(obs, path)
+    # In a loop, the decoder is compiled once.
+    after = jax.lax.map(errors_after, jnp.stack([*spins, *(choose[name]() for name in names)]))
+    errors = {"map": map_errors, **dict(zip(names, after[2:], strict=True))}
+    # Eq 5 counts the other sites only, and 2 for each error.
+    own = jnp.stack([count(asked & (path != states)) for asked in spins])
     return {
         "domain_fraction": Ratio(jnp.array(SIZES) * ising.count_domains(obs, SIZES), length),
-        "gain": Ratio(jnp.stack([overlap_gained(up), overlap_gained(down)]), count(up)),
-        "error": Ratio(jnp.stack([errors[name]() for name in strategies]), length),
+        "gain": Ratio(2 * (map_errors - own - after[:2]), count(spins[0])),
+        "error": Ratio(jnp.stack([errors[name] for name in strategies]), length),
         "budget": Ratio(budget, length),
     }
 
