@@ -169,5 +169,5 @@ class Channels(Emission):
     def origin(self) -> np.ndarray:
         return np.concatenate([np.ravel(x.origin()) for x in self.emissions])
 
-    def shifted(self, offset: np.ndarray | float) -> Self:
+    def shifted(self, offset: Any) -> Self:
         return self._with(x.shifted(offset[own]) for x, own in self._columns())

@@ -179,6 +179,7 @@ class ForwardBackward {
       if (job_.marginals) write_marginals(tile, marginals, K);
       if (job_.pairs) write_pairs(tile, pairs_);
       if (job_.initial) count_sites(tile, marginals);
+      if (job_.symbols && group_.has_few_symbols()) count_few_symbols(tile, marginals, first, stop);
     }
   }
 
@@ -222,7 +223,7 @@ class ForwardBackward {
       for (Index k = 0; site == 0 && k < K; ++k) {
         job_.initial[group_.pieces[lane].row][k] = static_cast<T>(marginals[k][lane]);
       }
-      if (!job_.symbols) return;
+      if (!job_.symbols || group_.has_few_symbols()) return;
       double* counts = sums(lane) + job_.symbols_at();
       group_.sequences[lane].obs.visit([&](const auto* obs) {
         for (Index i = 0; i < sites; ++i) {
@@ -233,6 +234,20 @@ class ForwardBackward {
         }
       });
     });
+  }
+
+  void count_few_symbols(Index tile, const V* marginals, V first, V stop) {
+    const Index K = group_.states(), M = job_.chain.symbols;
+    const V* obs = group_.load_codes(tile, [&](Index l) { return group_.sequences[l].obs; });
+    for (Index at = 0; at < K * M; ++at) {
+      const Index k = at / M;
+      const auto symbol = static_cast<Number>(at % M);
+      V total{}, step{};
+      for (Index i = 0; i < std::min(kTile, group_.steps - tile); ++i, step += 1)
+        total += (obs[i] == symbol) & (first <= step) & (step < stop) ? marginals[i * K + k] : V{};
+      for (Index lane = 0; lane < group_.count; ++lane)
+        sums(lane)[job_.symbols_at() + at] += total[lane];
+    }
   }
 
   const Inference<T>& job_;

@@ -7,13 +7,18 @@
 namespace bshmm {
 
 constexpr Index kTile = 64;
+// With so few symbols, comparing all lanes with each is quicker than a look-up in each lane.
+constexpr Index kFewSymbols = 4;
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bytes are moved a word at a time");
 
 // Data of type T in vectors V. `Fixed` is the number of states, or 0 if it is not a constant.
 template <class T, class V, int Fixed>
 class Group {
  public:
   using Number = Lane<V>;
-  static constexpr int kWidth = sizeof(V) / sizeof(Number);
+  using Word = Lane<Mask<V>>;
+  static constexpr Index kWidth = sizeof(V) / sizeof(Number), kBytes = sizeof(Word);
 
   Group(const Chain<T>& chain, const Piece* pieces, Index count, Scratch<V>& scratch)
       : pieces(pieces), count(count), states_(chain.states), varies(chain.bonds > 1) {
@@ -22,7 +27,8 @@ class Group {
       steps = std::max(steps, length(lane));
     }
     const Index K = states(), normals = sequences[0].mean ? 3 * K * sequences[0].channels : 0;
-    const Index size = K * K + kTile * (K + 2) + normals;
+    const Index M = has_few_symbols() ? chain.symbols : 0;
+    const Index size = K * K + kTile * (K + 2) + normals + K * M;
     transition = scratch.reserve(size);
     std::fill_n(transition, size, V{});
     evidence = transition + K * K;
@@ -30,10 +36,15 @@ class Group {
     column_ = scale + kTile;
     normal_ = column_ + kTile;
     for (Index lane = 0; normals && lane < count; ++lane) load_normal(lane);
+    table_ = normal_ + normals;
+    for (Index lane = 0; lane < count; ++lane) {
+      for (Index i = 0; i < K * M; ++i) table_[i][lane] = sequences[lane].table[i];
+    }
     if (chain.bonds) load_transition(0);
   }
 
   Index states() const { return Fixed ? Fixed : states_; }
+  bool has_few_symbols() const { return sequences[0].table && sequences[0].symbols <= kFewSymbols; }
   Index length(Index lane) const { return pieces[lane].end - pieces[lane].begin; }
 
   // Calls `use(lane, site, number of sites)` for what each lane has of it.
@@ -86,6 +97,7 @@ class Group {
   // Each lane's codes, from `codes_of(lane)`. They are MISSING past its end.
   template <class CodesOf>
   const V* load_codes(Index tile, CodesOf codes_of) {
+    if (codes_of(0).narrow) return load_bytes(tile, codes_of);
     std::fill_n(column_, kTile, all<V>(kMissing));
     computed(tile, [&](Index lane, Index site, Index sites) {
       codes_of(lane).visit([&](const auto* codes) {
@@ -104,6 +116,8 @@ class Group {
     const Index K = states(), size = std::min(kTile, steps - tile);
     if (sequences[0].mean) {
       weigh_normal(tile, size);
+    } else if (has_few_symbols()) {
+      compare_symbols(tile, size);
     } else {
       if (count < kWidth || tile + kTile > shortest()) std::fill_n(evidence, size * K, V{});
       computed(tile, [&](Index lane, Index site, Index sites) { look_up(lane, site, sites); });
@@ -140,6 +154,40 @@ class Group {
     Index least = steps;
     for (Index lane = 0; lane < count; ++lane) least = std::min(least, length(lane));
     return least;
+  }
+
+  template <class CodesOf>
+  const V* load_bytes(Index tile, CodesOf codes_of) {
+    Word rows[kWidth][kTile / kBytes];
+    std::memset(rows, kMissing, sizeof rows);
+    computed(tile, [&](Index lane, Index site, Index sites) {
+      const std::int8_t* codes = codes_of(lane).narrow + site;
+      // A copy of a constant size is two instructions.
+      sites == kTile ? std::memcpy(rows[lane], codes, kTile)
+                     : std::memcpy(rows[lane], codes, sites);
+    });
+    for (Index word = 0; word < kTile / kBytes; ++word) {
+      Mask<V> bytes;
+      for (Index lane = 0; lane < kWidth; ++lane) bytes[lane] = rows[lane][word];
+      for (Index i = 0; i < kBytes; ++i, bytes >>= 8)
+        column_[word * kBytes + i] = __builtin_convertvector((bytes & 127) - (bytes & 128), V);
+    }
+    return column_;
+  }
+
+  void compare_symbols(Index tile, Index size) {
+    const V* obs = load_codes(tile, [&](Index l) { return sequences[l].obs; });
+    const Index K = states(), M = sequences[0].symbols;
+    for (Index k = 0; k < K; ++k) {
+      V table[kFewSymbols];
+      for (Index m = 0; m < kFewSymbols; ++m)
+        table[m] = m < M ? table_[k * M + m] : all<V>(kNaN<double>);
+      for (Index i = 0; i < size; ++i) {
+        V log = obs[i] == kMissing ? V{} : all<V>(kNaN<double>);
+        for (Index m = 0; m < kFewSymbols; ++m) log = obs[i] == Number(m) ? table[m] : log;
+        evidence[i * K + k] = log;
+      }
+    }
   }
 
   void look_up(Index lane, Index site, Index sites) {
@@ -197,7 +245,7 @@ class Group {
   }
 
   const Index states_;
-  V *column_, *normal_;
+  V *column_, *normal_, *table_;
 
  public:
   const bool varies;

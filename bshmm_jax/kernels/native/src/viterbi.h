@@ -138,15 +138,18 @@ class Viterbi {
   }
 
   void store(Index tile, const V* states, const V* hints, Seams& seams, Index first) {
-    Mask<V> codes[kTile];
-    for (Index i = 0; i < std::min(kTile, group_.steps - tile); ++i) {
-      codes[i] = __builtin_convertvector(states[i], Mask<V>);
-    }
+    constexpr Index kBytes = Group<T, V, Fixed>::kBytes;
+    Mask<V> words[kTile / kBytes]{};
+    for (Index i = 0; i < std::min(kTile, group_.steps - tile); ++i)
+      words[i / kBytes] |= (__builtin_convertvector(states[i], Mask<V>) & 127) << (i % kBytes * 8);
     group_.kept(tile, [&](Index lane, Index step, Index site, Index sites) {
-      job_.path[group_.pieces[lane].row].visit([&](auto* path) {
-        using Code = std::decay_t<decltype(*path)>;
-        for (Index i = 0; i < sites; ++i) path[site + i] = static_cast<Code>(codes[step + i][lane]);
-      });
+      const Codes path = job_.path[group_.pieces[lane].row];
+      for (Index i = 0; !path.narrow && i < sites; ++i)
+        path.set(site + i, static_cast<int>(states[step + i][lane]));
+      if (!path.narrow) return;
+      Lane<Mask<V>> row[kTile / kBytes];
+      for (Index i = 0; i < kTile / kBytes; ++i) row[i] = words[i][lane];
+      std::memcpy(path.narrow + site, reinterpret_cast<const char*>(row) + step, sites);
     });
     group_.computed(tile, [&](Index lane, Index site, Index sites) {
       const auto record = [&](double* seam, Index step) {
