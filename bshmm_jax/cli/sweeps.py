@@ -10,7 +10,7 @@ import typer
 if TYPE_CHECKING:
     import xarray as xr
 
-# More devices than this would each get too small a share of a sweep's memory to fill their lanes.
+# More devices than this would each get too small a share of a sweep's memory to be quick.
 MOST_CPU_DEVICES = 8
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 

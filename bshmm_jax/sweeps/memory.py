@@ -7,11 +7,12 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Var
 
-# A CPU reports no memory limit, and is no faster once its vector lanes are full and a step takes
-# much longer than its dispatch. These keep a sweep's share of the host small.
+# A CPU reports no memory limit; this keeps a sweep's share of the host small.
 HOST_BYTES = 2**30
-CPU_LANES = 64
-CPU_STEP_BYTES = 2**27
+# The allocator reuses a block below 32 MiB, and maps a larger one afresh at every step.
+CPU_STEP_BYTES = 3 * 2**23
+# A long scan pays a fixed price at each site, which only many realisations share out.
+CPU_LANES, LONG_SCAN = 64, 32
 MOST_LANES = 2**20
 
 
@@ -28,8 +29,17 @@ def lanes_that_fit(realization: ClosedJaxpr) -> int:
     size = max(1, peak_bytes(realization.jaxpr))
     lanes = min(device_budget() // size, MOST_LANES)
     if jax.default_backend() == "cpu":
-        lanes = min(lanes, max(CPU_LANES, CPU_STEP_BYTES // size))
+        least = CPU_LANES if _has_long_scan(realization.jaxpr) else 1
+        lanes = min(lanes, max(least, CPU_STEP_BYTES // size))
     return max(1, lanes)
+
+
+def _has_long_scan(jaxpr: Jaxpr) -> bool:
+    return any(
+        (eqn.primitive.name == "scan" and eqn.params["length"] > LONG_SCAN)
+        or any(map(_has_long_scan, _inner_jaxprs(tuple(eqn.params.values()))))
+        for eqn in jaxpr.eqns
+    )
 
 
 def peak_bytes(jaxpr: Jaxpr) -> int:

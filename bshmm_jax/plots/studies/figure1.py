@@ -84,10 +84,11 @@ def _gains(ax: Axes, result: xr.Dataset, J: float, eps: np.ndarray) -> None:
 def _errors(ax: Axes, result: xr.Dataset, J: float, eps: np.ndarray) -> None:
     h = np.asarray(ising.coupling(eps), float)
     regime = np.ceil(2 * J / h)
-    for m in np.unique(regime)[:MOST_REGIMES_SHOWN]:  # the error jumps between regimes
-        if (inside := (regime == m) & (m < 100)).any():
-            exact = 100 * ising.map_error(J, h[inside])
-            ax.plot(eps[inside], exact, color=COLOURS[0], linewidth=1.2)
+    regimes = np.unique(regime[regime < 100])[:MOST_REGIMES_SHOWN]
+    eps, h, regime = (x[np.isin(regime, regimes)] for x in (eps, h, regime))
+    exact = 100 * ising.map_error(J, h)
+    for m in regimes:  # the error jumps between regimes
+        ax.plot(eps[regime == m], exact[regime == m], color=COLOURS[0], linewidth=1.2)
     for name in result["strategy"].values:
         style = list(STRATEGY_LABELS).index(name)
         _points(ax, result.sel(strategy=name), "error", style, STRATEGY_LABELS[name], scale=100)
