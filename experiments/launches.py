@@ -3,8 +3,7 @@
     pip install "jax[cuda13]" && JAX_PLATFORMS=cpu python experiments/launches.py [--only TEXT]
 
 A branch counts as its dearer side, and a loop of unknown length as `OPEN_TRIPS` trips. It fails if
-a
-job passes its limit of launches, or 16 GB. A sweep takes Figure 1 in chunks if memory is short.
+a job passes its limit of launches, or 16 GB. A sweep takes Figure 1 in chunks if memory is short.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """What can be known about GPUs and TPUs without one, at 1000 sequences of 10^5 sites."""
 
 import re
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +35,13 @@ def test_the_back_end_follows_the_platform_of_the_program():
     assert "bshmm_kernel" in jax.jit(bs.viterbi).lower(MODEL, OBS).as_text()
     constant = bs.sample(KEY, MODEL, 100)[1]
     exported(lambda *_: bs.viterbi(MODEL, constant), ["cuda"])
+
+
+def test_these_tests_have_the_back_end_that_a_plain_program_has():
+    """An import hook could hide the libraries, and the native tests would then only skip."""
+    program = "from bshmm_jax.kernels import native; print(native.absence())"
+    said = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert said.strip() == str(native.absence())
 
 
 OTHERS = {

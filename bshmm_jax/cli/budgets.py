@@ -39,7 +39,7 @@ def expected_error(engine: Engine) -> Callable[[int], float]:
         ~batch.gather(engine.open_sites()),
         None,
     )
-    errors = float(np.sum(planner.wrong, dtype=np.float64))
+    errors = float(np.sum(np.asarray(planner.wrong), dtype=np.float64))
     return cache(
         lambda size: (
             max(errors - float(planner.plan(np.int32(size), True).removed), 0) / len(recording)

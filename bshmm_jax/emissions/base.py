@@ -249,7 +249,7 @@ class Emission(Frozen):
         far = any(isinstance(x, np.ndarray) and x.dtype == np.float64 for x in locations)
         return self._level() if far else np.zeros(self.site_shape)
 
-    def shifted(self, offset: np.ndarray | float) -> Self:
+    def shifted(self, offset: np.ndarray | np.number | float) -> Self:
         """The family of readings that are greater by `offset`."""
         if not np.any(offset):
             return self

@@ -114,5 +114,5 @@ class Tempered(Emission):
     def origin(self) -> np.ndarray:
         return self.emission.origin()
 
-    def shifted(self, offset: np.ndarray | float) -> Self:
+    def shifted(self, offset: Any) -> Self:
         return self._with(self.emission.shifted(offset))

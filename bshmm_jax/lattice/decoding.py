@@ -1,11 +1,13 @@
 """The most probable images: one of them, and where they differ."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array, Bool, Int8
 
 from bshmm_jax._arrays import MISSING, is_traced
@@ -65,11 +67,17 @@ def on_host(function: Callable[..., Any], like: Any, *arrays: Any) -> Any:
     def call(*arrays: Any) -> np.ndarray:
         return np.asarray(function(*map(np.asarray, arrays)), like.dtype).reshape(like.shape)
 
-    if is_traced(arrays):
-        return jax.pure_callback(
-            call, like, *jax.lax.stop_gradient(arrays), vmap_method="sequential"
-        )
-    return jnp.asarray(call(*arrays))
+    def fill(_context: Any, result: Any, *buffers: Any) -> None:
+        np.asarray(result)[...] = call(*buffers)
+
+    if not is_traced(arrays):
+        return jnp.asarray(call(*arrays))
+    # `pure_callback` copies large operands on the CPU's threads, and hangs if all are in callbacks.
+    return jax.lax.platform_dependent(
+        *jax.lax.stop_gradient(arrays),
+        cpu=buffer_callback(fill, like, vmap_method="sequential"),
+        default=partial(jax.pure_callback, call, like, vmap_method="sequential"),
+    )
 
 
 def _least_map_image(

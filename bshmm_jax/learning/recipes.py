@@ -81,7 +81,7 @@ class Recipe(NamedTuple):
         if kind is BinarySymmetricHMM and (channels or states != 2):
             has = "one channel" if channels else f"2 states, and states is {states}"
             raise ValueError(f"BinarySymmetricHMM has {has}; use CategoricalHMM")
-        if family.names_states and obs.shape[-1:] != (states,):
+        if not each and family.names_states and obs.shape[-1:] != (states,):
             raise ValueError(
                 f"obs has shape {obs.shape}, but states is {states}: one column a state"
             )

@@ -85,7 +85,7 @@ def _fit(
     guide = recipe.sizes._replace(scales=guide_of(like, data, prior, how.free).scales, prior=prior)
     apart = bool(batch and like.emission_family().memory)
     obs = end_to_end(data.obs, len(batch), apart, jnp.nan)
-    has_states_to_move = recipe.states > 2 and not recipe.family.names_states
+    has_states_to_move = recipe.states > 2 and not like.emission_family().names_states
     last = restarts + min(restarts, recipe.states) * has_states_to_move
 
     def marginals(model: Model) -> Float[Array, "n K"]:

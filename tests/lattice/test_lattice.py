@@ -1,6 +1,9 @@
 """Lattices against the enumeration of tiny images, the chain, and Onsager's solution."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -132,3 +135,16 @@ def test_gain_removes_more_errors_than_entropy_and_as_many_as_it_forecasts():
         assert (chosen.mask.sum((1, 2)) == 23).all()
         assert_allclose(chosen.removed.sum(), removed[strategy], rtol=0.2)
     assert removed["gain"] >= 1.4 * removed["entropy"]
+
+
+def test_decoding_on_every_thread_at_once_does_not_hang():
+    program = """
+import jax, bshmm_jax as bs
+model = bs.lattice.IsingLattice(0.4, 0.5)
+obs = jax.random.bernoulli(jax.random.key(0), 0.5, (2, 2, 256, 256))
+assert (jax.pmap(lambda x: bs.lattice.decode(model, x))(obs) == bs.lattice.decode(model, obs)).all()
+"""
+    crowded = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "PJRT_NPROC": "2"}
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | crowded, check=True, timeout=200
+    )

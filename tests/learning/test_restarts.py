@@ -33,6 +33,15 @@ def test_the_defaults_find_the_best_known_fit_to_the_room(shared_data):
         assert_allclose(fit.model.emission[:, 1], [0.00085, 0.664], rtol=0.01)
 
 
+@pytest.mark.slow
+def test_a_family_for_each_channel_takes_any_number_of_states():
+    families = bs.emissions.Poisson, bs.emissions.Gaussian
+    truth = bs.emissions.Channels(families[0]([1, 10, 30]), families[1]([0, 3, 6], [1, 1, 1]))
+    model = bs.EmissionHMM(np.full(3, 1 / 3), 0.85 * np.eye(3) + 0.05, truth)
+    fit = bs.fit(KEY, families, bs.sample(KEY, model, 3000)[1], states=3)
+    assert_allclose(fit.model.emission.emissions[0].means().ravel(), [1, 10, 30], rtol=0.1)
+
+
 def test_gaussian_states_come_sorted_or_with_a_warning():
     obs = simulate(GAUSSIAN)[1]
     options = {"channels": True, "restarts": 3, "max_steps": 100}

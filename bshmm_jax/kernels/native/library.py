@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 from collections.abc import Sequence
-from pathlib import Path
+from importlib import resources
 from typing import Any
 
 import jax
@@ -17,12 +17,10 @@ _TARGET = "bshmm_kernel"
 Shape = tuple[int, ...]
 
 
-def _path(name: str) -> Path | None:
+def _path(name: str) -> str | None:
     """An editable install keeps the libraries in a second folder of the package."""
-    from bshmm_jax.kernels import native
-
-    paths = (Path(folder, f"lib{name}.so") for folder in native.__path__)
-    return next((path for path in paths if path.is_file()), None)
+    library = resources.files("bshmm_jax") / "kernels" / "native" / f"lib{name}.so"
+    return str(library) if library.is_file() else None
 
 
 @functools.cache
@@ -30,10 +28,10 @@ def instructions() -> str | None:
     """Loads the library that suits this processor, if any was built, and gives its name."""
     if not (baseline := _path("baseline")):
         return None
-    library, name = ctypes.CDLL(str(baseline)), "baseline"
+    library, name = ctypes.CDLL(baseline), "baseline"
     wanted = os.environ.get("BSHMM_NATIVE") != "baseline"
     if wanted and (avx2 := _path("avx2")) and library.bshmm_has_avx2():
-        library, name = ctypes.CDLL(str(avx2)), "avx2"
+        library, name = ctypes.CDLL(avx2), "avx2"
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library.bshmm_kernel), platform="cpu")
     return name
 

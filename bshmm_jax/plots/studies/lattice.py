@@ -23,6 +23,8 @@ def draw(result: xr.Dataset) -> Figure:
             ax.set_title(f"J = {J:g}, assumed: {assumed}", loc="left", fontsize="medium")
             ax.set_ylabel("errors removed by a label")
             ax.label_outer()
+            if (row or column) and (legend := ax.get_legend()):
+                legend.remove()
     side = result.attrs["side"]
     figure.supxlabel(
         f"{caption(result)} of {side} x {side} pixels. The critical J is 0.44.",

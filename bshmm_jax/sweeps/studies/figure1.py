@@ -39,9 +39,9 @@ def kernel(
     }
     names = [name for name in strategies if name != "map"]
     spins = ising.three_domains(obs, path)
+    masks = [*spins, *(choose[name]() for name in names)]
     # In a loop, the decoder is compiled once.
-    rounds = [lambda: spins[0], lambda: spins[1], *(choose[name] for name in names)]
-    after = jax.lax.map(lambda i: errors_after(jax.lax.switch(i, rounds)), jnp.arange(len(rounds)))
+    after = jax.lax.map(lambda i: errors_after(jax.lax.select_n(i, *masks)), jnp.arange(len(masks)))
     errors = {"map": map_errors, **dict(zip(names, after[2:], strict=True))}
     # Eq 5 counts the other sites only, and 2 for each error.
     own = jnp.stack([count(asked & (path != states)) for asked in spins])
