@@ -42,8 +42,12 @@ def pytest_sessionfinish():
 
 @pytest.fixture
 def scratch_folder(tmp_path, monkeypatch):
-    """Examples write their files in a temporary folder, and leave no figure open."""
+    """Examples write their files in a temporary folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_figure_left_open():
     yield
     plt.close("all")
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import bshmm_jax as bs
 from tests import oracles
+from tests.tiers import ci_takes
 
 KEY = jax.random.key(0)
 FUNCTIONS = {
@@ -45,10 +46,8 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name == "binary" else pytest.param(name, marks=pytest.mark.slow) for name in MODELS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ci_takes(MODELS, "binary", "gaussian"))
 def test_jit_vmap_and_eval_shape_without_retracing(name):
     build, batch = MODELS[name]
     traces = []

@@ -63,6 +63,7 @@ def law(exact, start, stop):
     )
 
 
+@pytest.mark.slow
 def test_one_model_maximises_the_entropy_of_the_excerpt():
     cases = oracles.mixed_cases(3)
     for excerpt, exact in cases.run(bs.best_excerpt, cost=0.35):

@@ -60,6 +60,7 @@ def test_refusals(ragged):
         bs.feature_gain(bs.LogLikelihoodHMM([1.0], [[1.0]]), [[0.0]])
 
 
+@pytest.mark.slow
 def test_traced_bad_data_scores_nan():
     committee = bs.Committee([bs.BinarySymmetricHMM(q, 0.1) for q in (0.1, 0.2)])
 

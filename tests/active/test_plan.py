@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import bshmm_jax as bs
 from bshmm_jax.kernels import batches, native
 from tests import oracles
+from tests.tiers import THOROUGH
 
 SITES = 7
 SCHEDULES = ["auto", pytest.param("sequential", marks=pytest.mark.slow)]
@@ -125,7 +126,9 @@ def test_costs_exclusions_and_a_pooled_ragged_batch():
 @pytest.mark.skipif(bool(native.absence()), reason=str(native.absence()))
 @pytest.mark.parametrize("decoder", ["map", "sitewise"])
 @pytest.mark.parametrize(
-    "model", [bs.BinarySymmetricHMM(0.05, 0.2), bs.light_switch()], ids=["binary", "four"]
+    "model",
+    [bs.BinarySymmetricHMM(0.05, 0.2), pytest.param(bs.light_switch(), marks=THOROUGH)],
+    ids=["binary", "four"],
 )
 def test_the_back_ends_agree_on_longer_chains_and_under_jit(model, decoder, monkeypatch):
     monkeypatch.setattr(batches, "_EXACT_VALUES", 0)

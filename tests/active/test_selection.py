@@ -78,7 +78,7 @@ def link(exact, i, j):
     )
 
 
-@pytest.mark.parametrize("states", [2, 3])
+@pytest.mark.parametrize("states", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_gain_is_cut_by_the_closest_better_site(states):
     cases = oracles.positive_cases(states)
 

@@ -41,7 +41,10 @@ def check(derivative, function, reference, point):
     assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(("derivative", "schedule"), [(jax.grad, "blocked"), (jax.hessian, "auto")])
+@pytest.mark.parametrize(
+    ("derivative", "schedule"),
+    [(jax.grad, "blocked"), pytest.param(jax.hessian, "auto", marks=pytest.mark.slow)],
+)
 def test_log_likelihood_at_zero_probabilities(derivative, schedule):
     check(
         derivative,

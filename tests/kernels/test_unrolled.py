@@ -1,6 +1,7 @@
 """The scans as an accelerator runs them, run here beside the sequential ones."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -8,7 +9,7 @@ from bshmm_jax.kernels.scan import best_paths, gains, posterior, ranking, sampli
 from bshmm_jax.kernels.scan.sweep import Scans
 from tests.kernels.chains import Case, random_chain
 
-SEED = np.array([3, 4], np.uint32)
+SEED = jnp.array([3, 4], np.uint32)
 OPERATIONS = {
     "viterbi": lambda chain, scans: best_paths.viterbi(chain, None, scans=scans),
     "smooth": lambda chain, scans: posterior.smooth(chain, scans=scans),
@@ -19,7 +20,7 @@ OPERATIONS = {
         chain, chain, best_paths.viterbi(chain, None, scans=Scans())[0], scans=scans
     )[0][:2],
     "stretch": lambda chain, scans: ranking.best_stretch(
-        *np.random.default_rng(0).normal(size=(2, 700)).astype("f"), scans=scans
+        *jnp.asarray(np.random.default_rng(0).normal(size=(2, 700))), scans=scans
     ),
 }
 WHOLE = Case("whole", 2, (), 1001, "labels ragged gaps")

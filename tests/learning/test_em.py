@@ -135,6 +135,7 @@ def test_a_narrow_gaussian_state_keeps_its_spread_beside_a_wide_one():
     assert_allclose(fit.model.std[0], obs[inside & (states == 0)].std(0), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_tied_step_with_gaps_and_labels_on_a_long_blocked_chain():
     states, obs = simulate(BINARY, (3000,))
     obs, labels = some(obs, 0.8), some(states, 0.05, seed=1)

@@ -86,6 +86,7 @@ def test_labelled_data_give_the_textbook_errors_and_an_unvisited_state_none():
     assert not errors["initial"].any()
 
 
+@pytest.mark.slow
 def test_a_ragged_blocked_batch_with_a_zero_and_a_tiny_probability():
     def model_of(stay, first, second):
         emission = [[first, 1 - first, 0], [1e-30, second, 1 - second]]
