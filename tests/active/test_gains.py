@@ -32,7 +32,11 @@ def eq5(exact, path, truth):
 @pytest.mark.parametrize("kind", [oracles.mixed_cases, oracles.positive_cases])
 @pytest.mark.parametrize(
     ("states", "schedule"),
-    [(2, "blocked"), pytest.param(3, "blocked", marks=pytest.mark.slow), (4, "auto")],
+    [
+        (2, "auto"),
+        (4, "auto"),
+        *(pytest.param(k, "blocked", marks=pytest.mark.slow) for k in (2, 3)),
+    ],
 )
 def test_gain_is_eq_5(kind, states, schedule):
     """Half the cases decode with their own model, and half with a wrong one that has many ties."""

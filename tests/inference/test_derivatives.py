@@ -54,6 +54,7 @@ def test_log_likelihood_at_zero_probabilities(derivative, schedule):
     )
 
 
+@pytest.mark.slow
 def test_marginals_at_zero_probabilities():
     check(
         jax.jacrev,

@@ -98,6 +98,7 @@ def test_robustness_finds_the_passive_error_constant_inside_a_regime():
     np.testing.assert_allclose(drawn_points(cuts.axes[2])[1], 100 * result["error"][1, :, 2, 0])
 
 
+@pytest.mark.slow
 def test_learning_improves_with_data():
     settings = {"sizes": [50, 1000], "learners": ["em"], "strategy": "entropy", "length": 1000}
     result = run("learning", 16, {}, max_steps=30, **settings)

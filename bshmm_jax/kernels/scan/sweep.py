@@ -33,10 +33,11 @@ class Scans(NamedTuple):
 
     @classmethod
     def of(cls, schedule: str, states: int | None, on_cpu: bool, derivative: bool) -> "Scans":
-        """Blocks cost K times the arithmetic, and unrolling them a large program."""
-        light = (states is None or states <= FEW_STATES) and not derivative
-        if schedule == "sequential" or (on_cpu and not light and schedule != "blocked"):
+        """Blocks cost K times the arithmetic, which only an accelerator repays."""
+        if schedule == "sequential" or (on_cpu and schedule != "blocked"):
             return cls()
+        # Unrolling makes a large program.
+        light = (states is None or states <= FEW_STATES) and not derivative
         return cls(_UNROLLED_BLOCK, True) if light and not on_cpu else cls(_BLOCK)
 
 
