@@ -34,6 +34,7 @@ class Emission(Frozen):
     >>> class Exponential(bs.emissions.Emission):
     ...     rate: jax.Array
     ...     constraints = {"rate": "positive"}
+    ...
     ...     def log_density(self, obs):
     ...         return jax.scipy.stats.expon.logpdf(obs[:, None], scale=1 / self.rate[None])
     >>> model = bs.EmissionHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Exponential([5.0, 0.2]))

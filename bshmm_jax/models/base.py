@@ -112,6 +112,7 @@ class HMM(Model):
     >>> import jax, bshmm_jax as bs
     >>> class PoissonHMM(bs.HMM):
     ...     rate: jax.Array
+    ...
     ...     def log_density(self, obs):
     ...         return jax.scipy.stats.poisson.logpmf(obs[:, None], self.rate[None, :])
     >>> model = PoissonHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], rate=[1.0, 8.0])
