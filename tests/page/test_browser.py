@@ -91,6 +91,7 @@ def test_labels_are_skipped_undone_dragged_found_changed_and_removed(label, tab)
         (first + 1, "2", dict.fromkeys(interval, 1)),
         ("OPEN", "Delete", {}),
     ):
+        question(page)  # until then, the prompt is that of the last edit
         page.keyboard.press("/")
         part(page, "find").fill(str(query))
         expect(part(page, "labels").locator("li")).to_have_count(1)
