@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,8 @@ def start(tmp_path_factory):
     """Starts a module as a server, and gives its process and the first address that it prints."""
     processes = []
     cache = {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "cache")}
+    # A shell's background job ignores Ctrl-C, and the servers would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def run(module, *arguments, **environment):
         process = subprocess.Popen(
@@ -77,6 +80,7 @@ def start(tmp_path_factory):
         pytest.fail(f"it ended without an address:\n{printed}")
 
     yield run
+    signal.signal(signal.SIGINT, inherited)
     for process in processes:
         process.terminate()
         process.communicate(timeout=30)
