@@ -54,6 +54,15 @@ def vary_like(tree: PyTree, others: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.where(never, x, x), tree)
 
 
+@jax.custom_batching.custom_vmap
+def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """`any`, along the axes of every `vmap` too, so that a `cond` on it stays a branch."""
+    return flags.any()
+
+
+anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags), False))
+
+
 def index_dtype(count: int) -> np.dtype:
     """The type that holds `count` states or symbols, and MISSING."""
     return np.dtype(np.int8 if count <= 127 else np.int32)

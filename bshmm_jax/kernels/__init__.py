@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int8, PyTree, UInt32
 
-from bshmm_jax._arrays import is_traced, vary_like
+from bshmm_jax._arrays import anywhere, is_traced, vary_like
 from bshmm_jax.kernels import native
 from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior, Rows
 from bshmm_jax.kernels.evidence import dense
@@ -92,9 +92,8 @@ def _compiled(settings: tuple, operands: Operands) -> PyTree:
     rank = (len(chains[0].shape) if chains else operands[0][0].ndim) - 1
     states = chains[0].num_states if chains else None
 
-    def scans(operands: Operands, on_cpu: bool, derivative: bool = False) -> PyTree:
-        (arguments, shared), how = operands, Scans.of(schedule, states, on_cpu, derivative)
-        how = how._replace(dual=derivative and chains[-1].has_probabilities)
+    def scans(operands: Operands, how: Scans) -> PyTree:
+        arguments, shared = operands
 
         def one(*arguments: PyTree) -> PyTree:
             return operation(*arguments, *shared, scans=how, **options)
@@ -110,16 +109,26 @@ def _compiled(settings: tuple, operands: Operands) -> PyTree:
 
     def on_cpu(operands: Operands) -> PyTree:
         if kernel is None or schedule in ("sequential", "blocked"):
-            return scans(operands, on_cpu=True)
+            return scans(operands, Scans.of(schedule, states, on_cpu=True))
         return kernel(*operands[0], *operands[1], **options)
 
     @jax.custom_jvp
     def call(operands: Operands) -> PyTree:
-        return by_platform(on_cpu, partial(scans, on_cpu=False), operands)
+        elsewhere = partial(scans, how=Scans.of(schedule, states, on_cpu=False))
+        return by_platform(on_cpu, elsewhere, operands)
+
+    def to_differentiate(operands: Operands, on_cpu: bool) -> PyTree:
+        how = Scans.of(schedule, states, on_cpu, derivative=True)
+        chain = [x for x in operands[0] if isinstance(x, Chain)][-1]
+        if not chain.has_probabilities:
+            return scans(operands, how)
+        # Dual weights are several times dearer, and only a weight of zero needs them.
+        dual, plain = (partial(scans, how=how._replace(dual=dual)) for dual in (True, False))
+        return lax.cond(anywhere(chain.has_zeros), dual, plain, operands)
 
     @call.defjvp
     def differentiate(primals: tuple, tangents: tuple) -> PyTree:
-        here, there = (partial(scans, on_cpu=on_cpu, derivative=True) for on_cpu in (True, False))
+        here, there = (partial(to_differentiate, on_cpu=on_cpu) for on_cpu in (True, False))
         return jax.jvp(partial(by_platform, here, there), primals, tangents)
 
     arguments, shared = operands if differentiable else lax.stop_gradient(operands)

@@ -10,7 +10,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax._arrays import AnyArray
 
@@ -130,6 +130,10 @@ class Chain:
     @property
     def has_probabilities(self) -> bool:
         return any(weights.probability is not None for weights in self.weights)
+
+    @property
+    def has_zeros(self) -> Bool[Array, ""]:
+        return jnp.stack([jnp.isneginf(weights.log).any() for weights in self.weights]).any()
 
     def assert_shapes(self) -> None:
         (*batch, sites), states = self.shape, self.num_states

@@ -54,14 +54,25 @@ def test_log_likelihood_at_zero_probabilities(derivative, schedule):
     )
 
 
+def marginals(model):
+    return bs.smooth(model, OBS, labels=LABELS).marginals[:, 1]
+
+
+def enumerated_marginals(model):
+    return symbol_weights(model) @ PATHS / symbol_weights(model).sum()
+
+
 @pytest.mark.slow
-def test_marginals_at_zero_probabilities():
-    check(
-        jax.jacrev,
-        lambda model: bs.smooth(model, OBS, labels=LABELS).marginals[:, 1],
-        lambda model: symbol_weights(model) @ PATHS / symbol_weights(model).sum(),
-        bs.CategoricalHMM(*WITH_ZEROS),
-    )
+@pytest.mark.parametrize("parameters", [WITH_ZEROS, POSITIVE], ids=["zeros", "positive"])
+def test_marginals(parameters):
+    check(jax.jacrev, marginals, enumerated_marginals, bs.CategoricalHMM(*parameters))
+
+
+@pytest.mark.slow
+def test_marginals_of_models_with_and_without_zeros_at_once():
+    models = bs.CategoricalHMM(*WITH_ZEROS), bs.CategoricalHMM(*POSITIVE)
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *models)
+    check(jax.jacrev, jax.vmap(marginals), jax.vmap(enumerated_marginals), stacked)
 
 
 @pytest.mark.slow

@@ -32,7 +32,9 @@ class Scans(NamedTuple):
     dual: bool = False
 
     @classmethod
-    def of(cls, schedule: str, states: int | None, on_cpu: bool, derivative: bool) -> "Scans":
+    def of(
+        cls, schedule: str, states: int | None, on_cpu: bool, derivative: bool = False
+    ) -> "Scans":
         """Blocks cost K times the arithmetic, which only an accelerator repays."""
         if schedule == "sequential" or (on_cpu and schedule != "blocked"):
             return cls()
