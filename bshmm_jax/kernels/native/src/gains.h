@@ -87,6 +87,13 @@ auto binary_crossings(const Sequence<T>& scores) {
   };
 }
 
+// The regression of one of a bond's two binary states on the other, whose marginals are `p`.
+template <class T>
+T slope_of(const T* pair, const T* p) {
+  return (pair[0] * pair[3] - pair[1] * pair[2]) /
+         std::max(p[0] * p[1], std::numeric_limits<T>::min());
+}
+
 // With two states, a label that contradicts the path s at t flips a stretch of sites j around it.
 // In spins, E(x_j | x_t) = m_j + b_j (x_t - m_t), where the slope b_j is a product over the bonds
 // between. So the overlap grows by 2 ((s_t + m_t) sum(s_j b_j) - sum(s_j m_j)).
@@ -101,10 +108,8 @@ bool add_side_of_two(const LabelGains<T, 2> job, Crossings crossing) {
     if (crosses < 0) return false;
     const T *pair = job.pairs + 4 * (site - Backward), *own = job.marginals + 2 * site,
             *p = job.marginals + 2 * onward;
-    const T slope = (pair[0] * pair[3] - pair[1] * pair[2]) /
-                    std::max(p[0] * p[1], std::numeric_limits<T>::min());
     agreement = T(crosses) * (agreement + (own[state] - own[1 - state]));
-    slopes = T(crosses) * slope * (slopes + T(2 * state - 1));
+    slopes = T(crosses) * slope_of(pair, p) * (slopes + T(2 * state - 1));
     job.gain[onward] += 2 * p[1 - next] * (p[next] * T(4 * next - 2) * slopes - agreement);
   }
   return true;
@@ -154,16 +159,15 @@ void label_gains(Call& call, bool whole) {
 }
 
 // What a label at `site` adds on one side, for the decoder that takes each site's likeliest state.
-template <class T, int Fixed>
+template <class T>
 struct SitewiseWalk {
   Index sites, states;
   const T *marginals, *pairs;
   T tolerance;
-  PerState<T, Fixed * Fixed> covariance = PerState<T, Fixed * Fixed>(states * states),
-                             next = covariance;
+  PerState<T, 0> covariance = PerState<T, 0>(states * states), next = covariance;
 
   T gain(Index site, Index direction) {
-    const Index K = Fixed ? Fixed : states;
+    const Index K = states;
     const T* own = marginals + site * K;
     T total = 0, largest = 0;
     for (Index a = 0; a < K; ++a) {
@@ -197,6 +201,21 @@ struct SitewiseWalk {
     }
     return total;
   }
+
+  // With two states the covariance is one number, which each bond multiplies by its slope.
+  T gain_of_two(Index site, Index direction) const {
+    const T* own = marginals + 2 * site;
+    T total = 0, shared = own[0] * own[1];
+    for (Index to = site + direction; to >= 0 && to < sites && 4 * std::abs(shared) > tolerance;
+         to += direction) {
+      const T *from = marginals + 2 * (to - direction), *p = marginals + 2 * to;
+      shared *= slope_of(pairs + 4 * std::min(to, to - direction), from);
+      // Only the answer that speaks for the less likely state can overturn the decision.
+      const T answer = own[(p[1] < p[0]) == (shared > 0)];
+      total += std::max(T(0), 2 * std::abs(shared) - answer * std::abs(p[1] - p[0]));
+    }
+    return total;
+  }
 };
 
 template <class T>
@@ -210,13 +229,14 @@ void sitewise_gains(Call& call) {
   require(pairs || N == 1, "the pair marginals are missing");
   call.in_parallel<char>(call.rows() * blocks, 64 * call.rows() * N, [&](char, Index item) {
     const Index row = item / blocks, first = item % blocks * kBlock;
-    with_two_states(K, [&](auto fixed) {
-      SitewiseWalk<T, fixed> walk{N, K, marginals[row], pairs[row], *tolerance[row]};
-      for (Index site = first; site < std::min(first + kBlock, N); ++site) {
-        const bool bad = std::isnan(walk.marginals[0]);
-        gains[row][site] = bad ? kNaN<T> : 2 * (walk.gain(site, -1) + walk.gain(site, 1));
-      }
-    });
+    SitewiseWalk<T> walk{N, K, marginals[row], pairs[row], *tolerance[row]};
+    const auto side = [&](Index site, Index direction) {
+      return K == 2 ? walk.gain_of_two(site, direction) : walk.gain(site, direction);
+    };
+    for (Index site = first; site < std::min(first + kBlock, N); ++site) {
+      const bool bad = std::isnan(walk.marginals[0]);
+      gains[row][site] = bad ? kNaN<T> : 2 * (side(site, -1) + side(site, 1));
+    }
   });
 }
 

@@ -324,7 +324,7 @@ void horizons(Call& call, bool whole) {
       horizon[row][site] = static_cast<int>(stretch.posterior_forgets(site, stop));
       left[row * N + site] = static_cast<int>(stretch.posterior_forgets(site, before));
       leftward[row][site] =
-          SitewiseWalk<T, 0>{N, K, job.marginals[row], job.pairs[row], kForgotten}.gain(site, -1);
+          SitewiseWalk<T>{N, K, job.marginals[row], job.pairs[row], kForgotten}.gain(site, -1);
     }
   });
   for (Index row = 0; row < call.rows(); ++row) {
