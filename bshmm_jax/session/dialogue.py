@@ -97,7 +97,7 @@ class Session:
 
     @property
     def answered(self) -> int:
-        """The answers given in this session."""
+        """The answers given here, without those that were loaded."""
         return sum(deed.is_answer for deed in self._deeds)
 
     @property
