@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 import bshmm_jax as bs
-from bshmm_jax.active.engine import Engine
-from bshmm_jax.active.planning import Decoding, Planner
 from bshmm_jax.cli.options import MAX_BUDGET, say
 from bshmm_jax.cli.reports import picture
 from bshmm_jax.files.words import as_number, counted
 from bshmm_jax.inference.problem import Problem
+from bshmm_jax.labelling.engine import Engine
+from bshmm_jax.selection.planning import Decoding, Planner
 
 _POINTS = 12
 

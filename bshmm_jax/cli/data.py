@@ -167,8 +167,8 @@ def evaluate(
     """
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.files.words import counted
-    from bshmm_jax.session.replay import replay
-    from bshmm_jax.session.tables import answers_in
+    from bshmm_jax.labelling.replay import replay
+    from bshmm_jax.labelling.tables import answers_in
 
     inputs.check_targets(source, knowledge, out, plot)
     loop = inputs.loop_of(source, knowledge)

@@ -61,7 +61,7 @@ def fit(
     from bshmm_jax import files
     from bshmm_jax.cli import inputs, parameters, reports
     from bshmm_jax.files.labels import truth_labels
-    from bshmm_jax.session.fitting import Request, fit_table
+    from bshmm_jax.labelling.fitting import Request, fit_table
 
     inputs.check_targets(source, Knowledge(), None, plot, model=out)
     table = inputs.table_of(source)

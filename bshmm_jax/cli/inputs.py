@@ -3,8 +3,6 @@
 from pathlib import Path
 
 import bshmm_jax as bs
-from bshmm_jax.active.engine import Engine
-from bshmm_jax.active.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY
 from bshmm_jax.cli.options import Asking, Knowledge, Source, say
 from bshmm_jax.cli.sweeps import PICTURE_SUFFIXES
 from bshmm_jax.files import Labels, NamedModel, Table, read_labels, read_model, read_table
@@ -13,8 +11,9 @@ from bshmm_jax.files.labels import Known, merge
 from bshmm_jax.files.named import two_symbols
 from bshmm_jax.files.words import name_key, quoted
 from bshmm_jax.files.writing import check_fits, free_name
-from bshmm_jax.session import TableLoop
-from bshmm_jax.session.tables import answers_in
+from bshmm_jax.labelling.engine import Engine
+from bshmm_jax.labelling.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY
+from bshmm_jax.labelling.tables import TableLoop, answers_in
 
 
 def check_targets(

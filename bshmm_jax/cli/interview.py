@@ -15,7 +15,8 @@ from bshmm_jax.files import read_labels, write_model
 from bshmm_jax.files.answers import AnswerFile
 from bshmm_jax.files.labels import DONT_KNOW, merge
 from bshmm_jax.files.words import Lookup, counted, listed, printable
-from bshmm_jax.session import Session, TableSession
+from bshmm_jax.labelling.dialogue import Session
+from bshmm_jax.labelling.table_session import TableSession
 
 _CONTEXT_ROWS = 4
 _CELL_WIDTH = 24

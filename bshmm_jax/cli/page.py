@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from bshmm_jax.cli.options import Asking, Knowledge, NoBrowser, Port, Seed, Source
 
 if TYPE_CHECKING:
-    from bshmm_jax.session import Session
+    from bshmm_jax.labelling.dialogue import Session
 
 
 def open_page(session: "Session", port: int, no_browser: bool, **options: Any) -> None:
-    from bshmm_jax.page.controller import Controller
-    from bshmm_jax.page.server import serve
+    from bshmm_jax.labelling.page.controller import Controller
+    from bshmm_jax.labelling.page.server import serve
 
     serve(lambda: Controller(session, **options), port, browser=not no_browser)
 
@@ -23,7 +23,7 @@ def demo(port: Port = 0, no_browser: NoBrowser = False, seed: Seed = 0) -> None:
     It shows the true error falling, beside that of as many random labels.
     """
     from bshmm_jax.cli.interview import session_of
-    from bshmm_jax.page.demo import Demo
+    from bshmm_jax.labelling.page.demo import Demo
 
     with tempfile.TemporaryDirectory() as folder:
         simulation = Demo(Path(folder), seed)

@@ -7,7 +7,7 @@ import numpy as np
 import bshmm_jax as bs
 from bshmm_jax.files import NamedModel
 from bshmm_jax.files.words import printable
-from bshmm_jax.session.fitting import Fitted
+from bshmm_jax.labelling.fitting import Fitted
 
 
 def _titles(name: str, shape: tuple[int, ...], named: NamedModel) -> Iterator[str | None]:

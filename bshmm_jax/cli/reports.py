@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 import bshmm_jax as bs
-from bshmm_jax.active.answers import Asked
-from bshmm_jax.active.engine import Engine, Estimate
 from bshmm_jax.cli.options import say
 from bshmm_jax.files import Table, label_form, write_model, write_table
 from bshmm_jax.files.words import counted, listed
 from bshmm_jax.files.writing import replacing
-from bshmm_jax.session import TableLoop
-from bshmm_jax.session.fitting import Fitted
-from bshmm_jax.session.replay import Point
+from bshmm_jax.labelling.answers import Asked
+from bshmm_jax.labelling.engine import Engine, Estimate
+from bshmm_jax.labelling.fitting import Fitted
+from bshmm_jax.labelling.replay import Point
+from bshmm_jax.labelling.tables import TableLoop
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

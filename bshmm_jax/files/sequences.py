@@ -1,14 +1,41 @@
 """From a table's rows to padded batches of sequences, and back."""
 
-import numpy as np
-from jaxtyping import Int
+from dataclasses import dataclass
+from typing import Any
 
-from bshmm_jax.active.recording import Batch as Batch
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from bshmm_jax._arrays import MISSING
 
 # Padding that costs less than compiling for one more shape.
 _FREE_PADDING = 2**20
 # Learning passes over its padding thousands of times.
 _FREE_PADDING_TO_LEARN = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Sequences of similar length, as the library takes them.
+
+    Attributes:
+        rows: The position in the table of each site; -1 past the end of a sequence.
+        lengths: The `lengths=` of the batch.
+    """
+
+    rows: Int[np.ndarray, "*batch N"]
+    lengths: Any
+
+    def gather(self, values: Shaped[np.ndarray, "rows ..."]) -> Shaped[np.ndarray, "..."]:
+        """One value a row, laid out by sequence and padded with NaN, `MISSING` or False."""
+        padded = values[self.rows]
+        padded[self.rows < 0] = {"f": np.nan, "b": False}.get(values.dtype.kind, MISSING)
+        return padded
+
+    def scatter(self, values: Any, out: Shaped[np.ndarray, "rows ..."]) -> None:
+        """Writes a result for each site into `out`, in the order of the table's rows."""
+        inside = self.rows >= 0
+        out[self.rows[inside]] = np.asarray(values)[inside]
 
 
 class Sequences:

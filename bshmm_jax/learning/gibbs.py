@@ -15,8 +15,8 @@ from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule, random
+from bshmm_jax.learning.alignment import can_be_renamed
 from bshmm_jax.learning.metropolis import wandered
-from bshmm_jax.learning.naming import can_be_renamed
 from bshmm_jax.learning.parameters import (
     Free,
     Names,

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import bshmm_jax as bs
-from tests.active.test_labels_first import office
 from tests.cli.tables import FIRST_ROW, OPTIONS, columns
+from tests.labelling.test_labels_first import office
 
 NAMES = np.array(["empty", "occupied"])
 

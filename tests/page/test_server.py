@@ -14,9 +14,9 @@ from starlette.testclient import TestClient
 
 from bshmm_jax.cli.interview import session_of
 from bshmm_jax.cli.options import Asking, Knowledge, Source
-from bshmm_jax.page.controller import Controller
-from bshmm_jax.page.decimation import extremes, shares
-from bshmm_jax.page.server import MAX_REQUEST_BYTES, application
+from bshmm_jax.labelling.page.controller import Controller
+from bshmm_jax.labelling.page.decimation import extremes, shares
+from bshmm_jax.labelling.page.server import MAX_REQUEST_BYTES, application
 from tests.page.recording import NAMES, ROWS, saved_labels
 
 HOME = "http://127.0.0.1:8000"

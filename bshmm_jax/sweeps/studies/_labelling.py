@@ -8,9 +8,9 @@ from jaxtyping import Array, Bool, Int, Int32, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax import kernels
-from bshmm_jax.active.planning import TRACED_WINDOW, Planner
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.base import Model
+from bshmm_jax.selection.planning import TRACED_WINDOW, Planner
 from bshmm_jax.sweeps.studies._sites import count
 
 # "spread_entropy" tells how much of the lead of "gain" comes from keeping its labels apart.

@@ -1,0 +1,1 @@
+"""All that serves a person who labels: the loop, its log of answers, its stores and its page."""

@@ -1,0 +1,59 @@
+"""How a loop learns when it is given no model: the labels choose one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int, PRNGKeyArray
+
+from bshmm_jax.labelling.answers import Answers
+from bshmm_jax.labelling.candidates import Candidates
+from bshmm_jax.labelling.choosing import chosen, rebuilt
+from bshmm_jax.labelling.engine import Estimate, Fitted, Learner
+from bshmm_jax.labelling.recording import Mask, Recording, Sites
+
+DEFAULT_STRATEGY = "marginal_gain"
+DEFAULT_AUDIT = 0.2
+
+
+@dataclass(frozen=True)
+class LabelsFirst(Learner):
+    recording: Recording
+    candidates: Candidates
+
+    decodes_sitewise = True
+
+    def fit(self, model: Any, answers: Answers, key: PRNGKeyArray) -> Fitted:
+        choice = chosen(self.candidates, self.recording.whole.gather(answers["state"]))
+        return Fitted(choice.model, choice.name)
+
+    def refit(self, fitted: Fitted, labels: Int[np.ndarray, " sites"]) -> Any:
+        return (
+            rebuilt(self.candidates, fitted.name, self.recording.whole.gather(labels))
+            or fitted.model
+        )
+
+    @cached_property
+    def _members(self) -> list[Sites]:
+        """Each cluster's sites, in a random order."""
+        rows, clusters = self.recording.whole.rows.ravel(), self.candidates.clusters
+        order = self.candidates.generator().permutation(len(rows))
+        return [rows[order[clusters[order] == c]] for c in np.unique(clusters[clusters >= 0])]
+
+    def first_questions(self, estimate: Estimate, barred: Mask, budget: int) -> Sites:
+        """Spreads over the data's clusters, by the square roots of their sizes.
+
+        A model that the labels have not yet checked has doubts that are not worth asking about.
+        Later, only a cluster that has no label comes before them.
+        """
+        labelled = estimate.answers["state"] >= 0
+        rounds = budget if labelled.sum() < len(self._members) else 1
+        claims = [
+            (-(len(members) ** 0.5) / (held + 0.25), site)
+            for members in self._members
+            for held, site in zip(
+                range(labelled[members].sum(), rounds), members[~barred[members]], strict=False
+            )
+        ]
+        return np.array([site for _, site in sorted(claims)[:budget]], np.intp)

@@ -1,0 +1,1 @@
+"""Filtering, decoding and asking for labels while a sequence is still arriving."""
