@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import bshmm_jax as bs
 from tests import oracles
-from tests.tiers import ci_takes
+from tests.tiers import quick_among
 
 KEY = jax.random.key(0)
 FUNCTIONS = {
@@ -47,7 +47,7 @@ MODELS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ci_takes(MODELS, "binary", "gaussian"))
+@pytest.mark.parametrize("name", quick_among(MODELS, "binary", "gaussian"))
 def test_jit_vmap_and_eval_shape_without_retracing(name):
     build, batch = MODELS[name]
     traces = []

@@ -1,10 +1,8 @@
-"""Which of a test's cases CI has time for."""
+"""Which of a test's cases the README's command has time for."""
 
 import pytest
 
-THOROUGH = [pytest.mark.slow, pytest.mark.thorough]
 
-
-def ci_takes(cases, *taken):
-    """All the cases, for `parametrize`. Those that are not `taken` are marked as thorough."""
-    return [case if case in taken else pytest.param(case, marks=THOROUGH) for case in cases]
+def quick_among(cases, *quick):
+    """All the cases, for `parametrize`. Those that are not `quick` are marked as slow."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import bshmm_jax as bs
 from tests import oracles
-from tests.tiers import THOROUGH
 
 CASES = json.loads((Path(__file__).parents[1] / "fixtures" / "edge_cases.json").read_text())
 ANSWERED = {case["name"]: case for case in CASES if "expected" in case}
@@ -57,7 +56,7 @@ def check_counts(model, obs, options, expected):
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("name", ANSWERED)
 @pytest.mark.parametrize(
-    "check", [check_posterior_and_path, pytest.param(check_counts, marks=THOROUGH)]
+    "check", [check_posterior_and_path, pytest.param(check_counts, marks=pytest.mark.slow)]
 )
 def test_answer(check, name, schedule):
     case = ANSWERED[name]

@@ -13,7 +13,7 @@ from bshmm_jax.kernels import native, random
 from bshmm_jax.kernels.chain import Weights
 from bshmm_jax.kernels.native.library import call
 from tests.kernels.chains import Case, random_chain
-from tests.tiers import ci_takes
+from tests.tiers import quick_among
 
 pytestmark = pytest.mark.skipif(bool(native.absence()), reason=str(native.absence()))
 
@@ -78,7 +78,7 @@ def test_posteriors_and_counts(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ci_takes([*QUICK, *SLOW[1::3], SLOW[-3]], *QUICK), ids=str)
+@pytest.mark.parametrize("case", quick_among([*QUICK, *SLOW[1::3], SLOW[-3]], *QUICK), ids=str)
 def test_the_other_operations(case):
     chain = random_chain(case)
     for operation in (
@@ -109,7 +109,7 @@ def test_the_other_operations(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ci_takes([*QUICK, *SLOW[:3]], *QUICK), ids=str)
+@pytest.mark.parametrize("case", quick_among([*QUICK, *SLOW[:3]], *QUICK), ids=str)
 def test_blocked_scans_and_float64(case):
     chain = random_chain(case)
     agree(kernels.viterbi, chain, None, schedule="blocked")

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 import bshmm_jax as bs
 from bshmm_jax.kernels import batches, native
 from tests import oracles
-from tests.tiers import THOROUGH
 
 SITES = 7
 SCHEDULES = ["auto", pytest.param("sequential", marks=pytest.mark.slow)]
@@ -127,7 +126,7 @@ def test_costs_exclusions_and_a_pooled_ragged_batch():
 @pytest.mark.parametrize("decoder", ["map", "sitewise"])
 @pytest.mark.parametrize(
     "model",
-    [bs.BinarySymmetricHMM(0.05, 0.2), pytest.param(bs.light_switch(), marks=THOROUGH)],
+    [bs.BinarySymmetricHMM(0.05, 0.2), pytest.param(bs.light_switch(), marks=pytest.mark.slow)],
     ids=["binary", "four"],
 )
 def test_the_back_ends_agree_on_longer_chains_and_under_jit(model, decoder, monkeypatch):
