@@ -5,10 +5,12 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
+from bshmm_jax._pytrees import Frozen
 from bshmm_jax.emissions import FAMILIES, Emission
 from bshmm_jax.files.named import NamedModel
 from bshmm_jax.files.words import listed, quoted
@@ -17,16 +19,27 @@ from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, EmissionHMM, GaussianHMM
 
 FORMAT = "bshmm-model"
-# The three kinds that version 1 has are still written as version 1.
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 2**24
 
+# Each kind of model, and the arguments of its constructor.
 KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "symmetric": (BinarySymmetricHMM, ("q", "eps")),
     "categorical": (CategoricalHMM, CategoricalHMM.fields),
     "gaussian": (GaussianHMM, GaussianHMM.fields),
     "emission": (EmissionHMM, EmissionHMM.fields),
 }
+Families = dict[str, type[Emission]]
+
+
+class _Header(msgspec.Struct):
+    """The keys of a file besides its model's. A whole number without its quotes is a name too."""
+
+    format: str
+    version: Annotated[int, msgspec.Meta(ge=1)]
+    states: list[str | int]
+    columns: list[str | int]
+    symbols: list[list[str | int] | None] | None = None
 
 
 def write_model(named: NamedModel, path: str | os.PathLike[str]) -> None:
@@ -48,35 +61,32 @@ def write_model(named: NamedModel, path: str | os.PathLike[str]) -> None:
 
 
 def model_text(named: NamedModel) -> str:
-    kind = next((kind for kind, (cls, _) in KINDS.items() if type(named.model) is cls), None)
-    if kind is None or named.model.fixed_length is not None:
-        raise ValueError(
-            "a model file holds a BinarySymmetricHMM, CategoricalHMM, GaussianHMM or "
-            "EmissionHMM whose parameters do not vary along the chain"
-        )
-    content = {
-        "format": FORMAT,
-        "version": VERSION if kind == "emission" else 1,
-        "model": kind,
-        "states": named.states,
-        "columns": named.columns,
-        **({} if named.symbols is None else {"symbols": named.symbols}),
-    }
-    content |= {name: _plain(getattr(named.model, name)) for name in KINDS[kind][1]}
-    return _layout(content, "") + "\n"
+    if named.model.fixed_length is not None:
+        raise ValueError("a model file holds no model whose parameters vary along the chain")
+    names = {"states": named.states, "columns": named.columns, "symbols": named.symbols}
+    content = {"format": FORMAT, "version": VERSION, **names, **as_data(named.model)}
+    return _layout({key: x for key, x in content.items() if x is not None}, "") + "\n"
 
 
-def _plain(value: Any) -> Any:
+def as_data(value: Any) -> Any:
+    """A model, a family or an array as JSON's objects, lists and numbers."""
     if isinstance(value, Emission):
-        fields = {name: _plain(vars(value)[name]) for name in value.fields}
-        return {"family": _name_of(type(value)), **fields}
+        fields = {name: as_data(vars(value)[name]) for name in value.fields}
+        return {"family": _family_name(type(value)), **fields}
+    for kind, (cls, arguments) in KINDS.items():
+        if type(value) is cls:
+            return {"model": kind, **{name: as_data(getattr(value, name)) for name in arguments}}
+    if isinstance(value, Frozen):
+        kinds = ", ".join(cls.__name__ for cls, _ in KINDS.values())
+        raise ValueError(f"a model file holds one of {kinds}, not a {type(value).__name__}")
     if isinstance(value, tuple):
-        return [_plain(each) for each in value]
+        return [as_data(each) for each in value]
+    array = np.asarray(value)
     # By way of text, so that a float32 keeps its short spelling.
-    return np.asarray(value).astype(str).astype(float).tolist()
+    return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
 
 
-def _name_of(family: type[Emission]) -> str:
+def _family_name(family: type[Emission]) -> str:
     return family.name if family.name and FAMILIES.get(family.name) is family else family.__name__
 
 
@@ -107,7 +117,7 @@ def read_model(
     Args:
         families: the classes of any emission families of your own that the file names.
     """
-    known = FAMILIES | {_name_of(family).lower(): family for family in families}
+    known = FAMILIES | {_family_name(family).lower(): family for family in families}
     with open(path, "rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -119,11 +129,9 @@ def read_model(
             f"{path}, line {error.lineno}, column {error.colno}: a model file is JSON, and this "
             f"is not ({error.msg})"
         ) from None
-    except UnicodeError:
-        raise ValueError(f"{path} is not UTF-8 text; a model file is JSON in UTF-8") from None
     except RecursionError:
         raise ValueError(f"{path} is nested too deeply to be a model file") from None
-    except ValueError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
@@ -135,71 +143,66 @@ def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {key: value for key, (_, value) in zip(keys, pairs, strict=True)}
 
 
-def _named_model(content: Any, families: dict[str, type[Emission]]) -> NamedModel:
+def _named_model(content: Any, families: Families) -> NamedModel:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f'this is not a model file, which has "format": "{FORMAT}"')
-    version = content.get("version")
-    if type(version) is int and version > VERSION:
+    if type(version := content.get("version")) is int and version > VERSION:
         raise ValueError(f"version {version} is newer than this bshmm_jax reads; upgrade it")
-    if version not in range(1, VERSION + 1):
-        raise ValueError(f'"version" must be 1 or {VERSION}, without quotes')
+    keys = content.keys() & _Header.__struct_fields__
+    header = msgspec.convert({key: content.pop(key) for key in keys}, _Header)
+    model = model_from_data(content, families)
+    if model.fixed_length is not None:
+        raise ValueError('"transition" must be one matrix, with a row for each state')
+    symbols = header.symbols and [words and list(map(str, words)) for words in header.symbols]
+    return NamedModel(model, list(map(str, header.states)), list(map(str, header.columns)), symbols)
+
+
+def model_from_data(content: dict[str, Any], families: Families) -> Any:
+    """The inverse of `as_data`, for a model."""
     kind = str(content.get("model")).strip().lower()
     if kind not in KINDS:
         raise ValueError(f'"model" must be one of {listed(list(KINDS))}')
-    cls, parameters = KINDS[kind]
-    has_symbols = "symbols" in content if kind == "emission" else kind != "gaussian"
-    names = ["states", "columns", *["symbols"] * has_symbols]
-    _require_keys(content, ["format", "version", "model", *names, *parameters], f"a {kind} model")
-    values = (
-        _family(content[name], families)
-        if (kind, name) == ("emission",) * 2
-        else _numbers(content[name], name)
-        for name in parameters
-    )
-    model = cls(*values)
-    if model.fixed_length is not None:
-        raise ValueError('"transition" must be one matrix, with a row for each state')
-    return NamedModel(model, *(_as_names(content[name]) for name in names))
+    cls, names = KINDS[kind]
+    return _built(cls, _arguments(content, "model", names, families), f"the model {kind}")
 
 
-def _require_keys(content: dict[str, Any], keys: list[str], what: str) -> None:
-    for key in (*content, *keys):
-        if (key in content) != (key in keys):
-            fault = "is missing" if key in keys else "is unknown"
-            raise ValueError(f"{quoted(key)} {fault}; {what} has {listed(keys)}")
-
-
-def _family(content: Any, families: dict[str, type[Emission]]) -> Emission:
-    name = str(content.get("family")).strip().lower() if isinstance(content, dict) else ""
+def _family(content: dict[str, Any], families: Families) -> Emission:
+    name = str(content.get("family")).strip().lower()
     if name not in families:
         raise ValueError(
             f'an emission has a "family", one of {listed(list(families))}; for a family of your '
             "own, pass its class in families="
         )
-    family = families[name]
-    _require_keys(content, ["family", *map(str.lower, family.fields)], f"the family {name}")
-    arguments: list[Any] = []
-    for field, value in ((field, content[field.lower()]) for field in family.fields):
-        parts = value if isinstance(value, list) and value else [value]
-        nested = all(isinstance(part, dict) for part in parts)
-        arguments += (
-            [_family(part, families) for part in parts] if nested else [_numbers(value, field)]
-        )
+    values = _arguments(content, "family", families[name].fields, families)
+    # A family of several others takes each as an argument.
+    flat = [part for x in values for part in (x if isinstance(x, list) else [x])]
+    return _built(families[name], flat, f"the family {name}")
+
+
+def _built(cls: type, arguments: list[Any], what: str) -> Any:
     try:
-        return family(*arguments)
+        return cls(*arguments)
     except TypeError as error:
-        raise ValueError(f"the family {name}: {error}") from None
+        raise ValueError(f"{what}: {error}") from None
 
 
-def _numbers(value: Any, name: str) -> np.ndarray:
-    cells = np.array(value, dtype=object)
+def _arguments(
+    content: dict[str, Any], tag: str, names: Sequence[str], families: Families
+) -> list[Any]:
+    keys = [name.lower() for name in names]
+    for key in (*content, *keys):
+        if key != tag and (key in content) != (key in keys):
+            fault = "is missing" if key in keys else "is unknown"
+            raise ValueError(f"{quoted(key)} {fault}; this {tag} has {listed(keys)}")
+    return [_value(content[key], key, families) for key in keys]
+
+
+def _value(content: Any, name: str, families: Families) -> Any:
+    if isinstance(content, dict):
+        return (model_from_data if "model" in content else _family)(content, families)
+    if isinstance(content, list) and content and all(isinstance(x, dict) for x in content):
+        return [_value(each, name, families) for each in content]
+    cells = np.array(content, dtype=object)
     if not all(type(cell) in (int, float) and abs(cell) < 1e300 for cell in cells.ravel()):
         raise ValueError(f'"{name}" must hold finite numbers without quotes, in rows of one length')
     return cells.astype(float)
-
-
-def _as_names(value: Any) -> Any:
-    """A whole number typed without its quotes is a name too."""
-    if isinstance(value, list):
-        return [str(each) if type(each) is int else _as_names(each) for each in value]
-    return value
