@@ -8,7 +8,6 @@ import itertools
 import math
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from bshmm_jax.files._numbers import is_number
+from bshmm_jax.files.atomic import replacing
 from bshmm_jax.files.table import Table
 
 MAX_WORKBOOK_ROWS = 1_048_575
@@ -36,37 +36,6 @@ def free_name(table: Table, name: str) -> str:
     while name in table:
         name = PREFIX + name
     return name
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft that takes the place of `path` once it is complete and on disk."""
-    real = path.resolve()
-    draft = real.with_name(f".{os.getpid()}.{real.name}")
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device
-            yield path
-            return
-        yield draft
-        _sync(draft, os.O_RDWR)
-        if real.exists():
-            shutil.copymode(real, draft)
-        draft.replace(real)
-        with contextlib.suppress(OSError):  # not every system can sync a folder
-            _sync(real.parent, os.O_RDONLY)
-    except OSError as error:  # it names the draft, or no file at all
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def _sync(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def check_fits(path: Path | None, rows: int) -> None:
