@@ -1,23 +1,19 @@
 """J and h from noisy images, by stochastic maximum likelihood (Younes, 1989)."""
 
-import warnings
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 
 from bshmm_jax._arrays import is_traced, whole_number
 from bshmm_jax.kernels import random
+from bshmm_jax.lattice import moves
 from bshmm_jax.lattice.model import IsingLattice, Spins, checked_images, neighbour_sum
-from bshmm_jax.lattice.posterior import gibbs_sweep
-from bshmm_jax.lattice.prior import cluster_sweep
-from bshmm_jax.learning.results import FitWarning
 
 LEAST_PIXELS = 2**15  # fewer are copied, or the noise of their draws would carry the estimate off
-GIBBS_SWEEPS = 8  # in a step; they cost about as much as its one cluster sweep
 MOST_DRIFT = 0.02  # of J and of eps, between the last two quarters of the steps
 CLEAR_SIGNAL = 4  # standard errors
 
@@ -30,21 +26,21 @@ def fit(key: PRNGKeyArray, obs: Any, *, labels: Any = None, steps: int = 300) ->
     Each step draws the states from the posterior and from the prior. It sets eps to the share of
     misread pixels, and moves J so that neighbours agree as often in the one as in the other.
     The estimate is the mean of the later half of the steps. Without labels, eps is taken to be
-    below 1/2. It warns (`bs.FitWarning`) if the steps have not settled, or the data say too little.
+    below 1/2. It raises `ValueError` if the data say too little or the steps have not settled;
+    traced code then gives NaN.
     """
     whole_number(steps, "steps", 4)
     obs, labels, valid = checked_images(obs, labels)
     obs, labels = (x.reshape(-1, *obs.shape[-2:]) for x in (obs, labels))
+    determined = _is_determined(obs, labels)
+    if not is_traced(determined) and not determined:
+        raise ValueError("these images cannot tell J from the noise; add images or labels")
     J, eps = _steps(key, obs, labels, steps)
     quarters = jnp.stack([J, eps])[:, -2 * (steps // 4) :].reshape(2, 2, -1).mean(2)
-    J, eps = jnp.where(valid.all(), quarters.mean(1), jnp.nan)
-    if not is_traced(J):
-        if _is_undetermined(obs, labels):
-            message = "these images cannot tell J from the noise; add images or labels"
-            warnings.warn(message, FitWarning, stacklevel=2)
-        elif jnp.ptp(quarters, axis=1).max() > MOST_DRIFT:
-            message = f"the fit has not settled after {steps} steps; raise steps, or add images"
-            warnings.warn(message, FitWarning, stacklevel=2)
+    settled = jnp.ptp(quarters, axis=1).max() <= MOST_DRIFT
+    if not is_traced(settled) and not settled:
+        raise ValueError(f"the fit has not settled after {steps} steps; raise steps, or add images")
+    J, eps = jnp.where(valid.all() & determined & settled, quarters.mean(1), jnp.nan)
     return IsingLattice(J, (jnp.log1p(-eps) - jnp.log(eps)) / 2)
 
 
@@ -62,11 +58,9 @@ def _steps(
 
         def advance(image: tuple[PRNGKeyArray, Spins, Spins, Spins, Spins]) -> tuple[Spins, Spins]:
             key, obs, labels, posterior, prior = image
-            keys = jax.random.split(jax.random.fold_in(key, number), GIBBS_SWEEPS + 1)
-            posterior = lax.fori_loop(
-                0, GIBBS_SWEEPS, lambda i, x: gibbs_sweep(keys[i], model, obs, labels, x), posterior
-            )
-            return posterior, cluster_sweep(keys[-1], model.J, prior)
+            one, other = jax.random.split(jax.random.fold_in(key, number))
+            posterior, _ = moves.step(one, model, obs, labels, posterior)
+            return posterior, moves.cluster_sweep(other, model, 0 * obs, 0 * obs, prior)
 
         posterior, prior = lax.map(advance, (keys, obs, labels, posterior, prior))
         # Half an event of each kind keeps eps off 0, and a weak prior keeps J finite.
@@ -88,7 +82,8 @@ def _agreement(spins: Stack) -> Float[Array, ""]:
     return (spins * neighbour_sum(spins)).sum() / 2
 
 
-def _is_undetermined(obs: Stack, labels: Stack) -> bool:
+@jax.jit
+def _is_determined(obs: Stack, labels: Stack) -> Bool[Array, ""]:
     """Neighbours' correlation gives one parameter. The other needs the next ring's, or labels."""
 
     def signal(products: Array, pairs: Array) -> Array:
@@ -99,4 +94,4 @@ def _is_undetermined(obs: Stack, labels: Stack) -> bool:
         neighbour_sum(neighbour_sum(x)) - x * neighbour_sum(x**0) for x in (obs, seen)
     )
     by_distance = signal(obs * ring, seen * ring_size) / 2  # pairs count twice, diagonals 4 times
-    return bool(jnp.hypot(by_distance, signal(obs * labels, seen * abs(labels))) < CLEAR_SIGNAL)
+    return jnp.hypot(by_distance, signal(obs * labels, seen * abs(labels))) >= CLEAR_SIGNAL

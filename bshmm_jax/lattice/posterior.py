@@ -1,6 +1,5 @@
-"""The posterior of an image, by Gibbs sampling on the two colours of a checkerboard in turn."""
+"""The posterior of an image, by independent Markov chains."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,10 +16,9 @@ from bshmm_jax.lattice.model import (
     Spins,
     check_model,
     checked_images,
-    checkerboard,
     neighbour_sum,
 )
-from bshmm_jax.learning.results import FitWarning
+from bshmm_jax.lattice.moves import GIBBS_SWEEPS, step
 
 # A standard deviation of the chains' own estimates. At an even chance, it is an R-hat of 1.1.
 MOST_DISAGREEMENT = 0.2
@@ -36,11 +34,12 @@ def marginals(
     chains: int = 16,
     sweeps: int = 1000,
 ) -> Float[Array, "*batch H W"]:
-    """The posterior probability that each pixel's state is 1, by Gibbs sampling.
+    """The posterior probability that each pixel's state is 1, by Gibbs and cluster moves.
 
     Each chain starts from a random image, settles for half of `sweeps`, and then averages over
-    `sweeps`. It warns (`bs.FitWarning`) if the chains disagree, which they do when J is strong and
-    the evidence weak. Traced code cannot warn, and gives NaN for an image with a bad value.
+    `sweeps`, rounded up to a multiple of 8. If the chains still disagree, as they can when J is
+    strong and a wall may lie in several places, it raises `ValueError`. Traced code gives NaN for
+    such an image, as for one with a bad value.
 
     >>> import jax, bshmm_jax as bs
     >>> model = bs.lattice.IsingLattice(J=0.5, h=0.55)
@@ -52,31 +51,30 @@ def marginals(
     whole_number(chains, "chains", 2)
     whole_number(sweeps, "sweeps", 1)
     obs, labels, valid = checked_images(obs, labels)
-    mean, spread = _marginals(key, model, obs, labels, chains, sweeps)
-    if not is_traced(spread) and spread.max() > MOST_DISAGREEMENT:
+    mean, spread = _marginals(key, model, obs, labels, chains, -(-sweeps // GIBBS_SWEEPS))
+    agree = spread.max((-2, -1)) <= MOST_DISAGREEMENT
+    if not is_traced(agree) and not agree.all():
         worst = subscript("obs", first_index(spread == spread.max()))
-        warnings.warn(
+        raise ValueError(
             f"the {chains} chains disagree, most at {worst}, where their probabilities have a "
-            f"standard deviation of {spread.max():.2f}; raise sweeps, or label such pixels",
-            FitWarning,
-            stacklevel=2,
+            f"standard deviation of {spread.max():.2f}; raise sweeps, or label such pixels"
         )
-    return jnp.where(valid[..., None, None], mean, jnp.nan)
+    return jnp.where((valid & agree)[..., None, None], mean, jnp.nan)
 
 
 @partial(jax.jit, static_argnames="chains")
 def _marginals(
-    key: PRNGKeyArray, model: IsingLattice, obs: Array, labels: Array, chains: int, sweeps: Array
+    key: PRNGKeyArray, model: IsingLattice, obs: Array, labels: Array, chains: int, steps: Array
 ) -> tuple[Float[Array, "*batch H W"], Float[Array, "*batch H W"]]:
     """The mean of the chains' estimates, and their standard deviation."""
 
     def chain(key: PRNGKeyArray, obs: Spins, labels: Spins) -> Float[Array, "H W"]:
-        def add(step: Int[Array, ""], state: tuple[Spins, Array]) -> tuple[Spins, Array]:
-            spins = gibbs_sweep(jax.random.fold_in(key, step), model, obs, labels, state[0])
-            return spins, state[1] + _conditional(model, obs, labels, spins)
+        def add(number: Int[Array, ""], state: tuple[Spins, Array]) -> tuple[Spins, Array]:
+            spins, visited = step(jax.random.fold_in(key, number), model, obs, labels, state[0])
+            return spins, state[1] + _conditional(model, obs[None], labels[None], visited).mean(0)
 
-        start = _settled(key, model, obs, labels, sweeps // 2), jnp.zeros(obs.shape)
-        return lax.fori_loop(sweeps, 2 * sweeps, add, start)[1] / sweeps
+        start = _settled(key, model, obs, labels, -(-steps // 2)), jnp.zeros(obs.shape)
+        return lax.fori_loop(steps, 2 * steps, add, start)[1] / steps
 
     def image(inputs: tuple[PRNGKeyArray, Spins, Spins]) -> tuple[Array, Array]:
         key, obs, labels = inputs
@@ -95,18 +93,15 @@ def draws(
     key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, chains: int, each: int
 ) -> Int8[Array, "draws H W"]:
     """`each` images from the posterior for each chain. Any leading part mixes all the chains."""
-    settling, apart = 150, 8
+    settling = 20
 
     def chain(key: PRNGKeyArray) -> Int8[Array, "each H W"]:
-        def sweep(step: Int[Array, ""], spins: Spins) -> Spins:
-            return gibbs_sweep(jax.random.fold_in(key, step), model, obs, labels, spins)
-
-        def draw(spins: Spins, start: Int[Array, ""]) -> tuple[Spins, Spins]:
-            spins = lax.fori_loop(0, apart, lambda step, x: sweep(start + step, x), spins)
+        def draw(spins: Spins, number: Int[Array, ""]) -> tuple[Spins, Spins]:
+            spins, _ = step(jax.random.fold_in(key, number), model, obs, labels, spins)
             return spins, spins
 
-        starts = settling + apart * jnp.arange(each)
-        return lax.scan(draw, _settled(key, model, obs, labels, settling), starts)[1]
+        start = _settled(key, model, obs, labels, settling)
+        return lax.scan(draw, start, settling + jnp.arange(each))[1]
 
     return over_chains(chain, key, chains).swapaxes(0, 1).reshape(-1, *obs.shape)
 
@@ -116,37 +111,21 @@ def over_chains(chain: Callable[[PRNGKeyArray], Array], key: PRNGKeyArray, chain
     return jax.vmap(lambda seed: chain(random.key_of(seed)))(random.seeds(key, (chains,)))
 
 
-def gibbs_sweep(
-    key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, spins: Spins
-) -> Spins:
-    """Draws every pixel anew. Those of one colour are independent, given the other colour."""
-    # A pixel is +1 with probability sigmoid(2 field): when field + logistic noise > 0.
-    luck = jax.random.uniform(key, spins.shape)
-    own = jnp.where(labels == 0, model.h * obs + jnp.log((1 - luck) / luck) / 2, labels * jnp.inf)
-
-    def update(spins: Spins, colour: Int[Array, ""]) -> tuple[Spins, None]:
-        drawn = jnp.where(model.J * neighbour_sum(spins) + own > 0, 1, -1).astype(jnp.int8)
-        return jnp.where(checkerboard(*spins.shape) == colour, drawn, spins), None
-
-    # Unrolled, XLA computes the first colour anew for each neighbour, six times as slowly.
-    return lax.scan(update, spins, jnp.array([1, -1]))[0]
-
-
 def _conditional(
-    model: IsingLattice, obs: Spins, labels: Spins, spins: Spins
-) -> Float[Array, "H W"]:
+    model: IsingLattice, obs: Array, labels: Array, spins: Int8[Array, "images H W"]
+) -> Float[Array, "images H W"]:
     """P(a pixel's state is 1), given all the other states."""
     free = jax.nn.sigmoid(2 * (model.J * neighbour_sum(spins) + model.h * obs))
     return jnp.where(labels == 0, free, labels > 0)
 
 
 def _settled(
-    key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, sweeps: Any
+    key: PRNGKeyArray, model: IsingLattice, obs: Spins, labels: Spins, steps: Any
 ) -> Spins:
-    """A chain after `sweeps`. J grows from 0 over the first half, so fewer walls get stuck."""
+    """A chain after `steps`. J grows from 0 over the first half, so fewer walls get stuck."""
 
-    def sweep(step: Int[Array, ""], spins: Spins) -> Spins:
-        warmer = IsingLattice.unchecked(J=model.J * jnp.minimum(1, 2 * step / sweeps), h=model.h)
-        return gibbs_sweep(jax.random.fold_in(key, step), warmer, obs, labels, spins)
+    def advance(number: Int[Array, ""], spins: Spins) -> Spins:
+        warmer = IsingLattice.unchecked(J=model.J * jnp.minimum(1, 2 * number / steps), h=model.h)
+        return step(jax.random.fold_in(key, number), warmer, obs, labels, spins)[0]
 
-    return lax.fori_loop(0, sweeps, sweep, labels)
+    return lax.fori_loop(0, steps, advance, labels)

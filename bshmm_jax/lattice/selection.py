@@ -20,8 +20,8 @@ from bshmm_jax.lattice.posterior import draws
 STRATEGIES = ("gain", "entropy", "random")
 MOST_PIXELS = 1024 * 1024  # its draws are all held at once
 CHAINS, DRAWS_EACH = 16, 32
-# The forecast decodes every draw, so a larger image, which averages itself, gets fewer.
-FORECAST_PIXELS = 2**19
+# The estimate of the errors removed decodes every draw; a larger image gets fewer draws.
+ESTIMATE_PIXELS = 2**19
 
 
 class Selection(NamedTuple):
@@ -100,7 +100,7 @@ def _select(
     labels: Array,
     free: Array,
 ) -> Selection:
-    choice_key, forecast_key = jax.random.split(key)
+    choice_key, estimate_key = jax.random.split(key)
     problem = model.J, model.h, obs[None], labels[None]
 
     def posterior(key: PRNGKeyArray, each: int) -> Array:
@@ -119,10 +119,10 @@ def _select(
             score = jax.random.uniform(choice_key, obs.shape)
         rank = jnp.where(free, -score, jnp.inf).ravel().argsort().argsort().reshape(obs.shape)
         mask = free & (rank < budget)
-    each = min(max(1, FORECAST_PIXELS // (CHAINS * obs.size)), 256)
+    each = min(max(1, ESTIMATE_PIXELS // (CHAINS * obs.size)), 256)
     like = jax.ShapeDtypeStruct((), np.float32)
     removed = on_host(
-        partial(_solved, errors_removed), like, *problem, posterior(forecast_key, each), mask
+        partial(_solved, errors_removed), like, *problem, posterior(estimate_key, each), mask
     )
     return Selection(mask, removed, jnp.where(free, score, 0))
 

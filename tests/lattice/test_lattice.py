@@ -51,13 +51,19 @@ def test_decoding_and_frustration_agree_with_enumeration(J, h):
         assert_array_equal(frustrated, np.ptp(best, 0) > 0)
 
 
-@pytest.mark.parametrize(("J", "h"), [COUPLINGS[0], COUPLINGS[3]])
+@pytest.mark.parametrize(
+    ("J", "h"), [COUPLINGS[0], COUPLINGS[3], (2.0, 0.2), (-1.5, 0.4), (1.0, 1.5)]
+)
 def test_marginals_agree_with_enumeration(J, h):
     obs, labels = cases()
     found = lattice.marginals(KEY, lattice.IsingLattice(J, h), obs, labels=labels)
     for marginals, *data in zip(found, obs, labels, strict=True):
         weights = np.exp(log_weights(J, h, *data))
-        assert_allclose(marginals, np.tensordot(weights / weights.sum(), IMAGES, 1), atol=0.025)
+        assert_allclose(
+            marginals,
+            np.tensordot(weights / weights.sum(), IMAGES, 1),
+            atol=0.025 if abs(J) < 1 else 0.04,
+        )
 
 
 def test_one_row_is_the_chain():
@@ -91,10 +97,15 @@ def test_bad_images_are_refused(obs, cause):
         lattice.decode(lattice.IsingLattice(0.4, 0.5), obs)
 
 
-@pytest.mark.slow
-def test_chains_that_disagree_are_reported():
-    with pytest.warns(bs.FitWarning):
-        lattice.marginals(KEY, lattice.IsingLattice(1.5, 0.1), np.full((12, 12), bs.MISSING))
+def test_chains_that_disagree_are_refused():
+    obs, _ = cases()
+    with pytest.raises(ValueError, match=r"chains disagree.*raise sweeps"):
+        lattice.marginals(KEY, lattice.IsingLattice(2.0, 0.01), obs, sweeps=1)
+
+
+def test_a_fit_of_pure_noise_is_refused():
+    with pytest.raises(ValueError, match="cannot tell J from the noise"):
+        lattice.fit(KEY, np.random.default_rng(0).integers(0, 2, (20, 20)))
 
 
 @pytest.mark.slow
@@ -123,7 +134,7 @@ def test_fit_recovers_the_couplings_from_noisy_images():
 
 
 @pytest.mark.slow
-def test_gain_removes_more_errors_than_entropy_and_as_many_as_it_forecasts():
+def test_gain_removes_more_errors_than_entropy_and_as_many_as_it_expects():
     model = lattice.IsingLattice(0.42, bs.ising.coupling(0.25))
     states, obs = lattice.sample(KEY, model, (100, 48, 48))
     first, removed = lattice.decode(model, obs), {}
@@ -131,7 +142,6 @@ def test_gain_removes_more_errors_than_entropy_and_as_many_as_it_forecasts():
         chosen = lattice.select(model, obs, 23, key=jax.random.key(1), strategy=strategy)
         after = lattice.decode(model, obs, labels=bs.reveal(states, chosen.mask), prefer=first)
         removed[strategy] = float((first != states).sum() - (after != states).sum())
-        print(strategy, removed[strategy] / 100, "forecast", chosen.removed.mean())
         assert (chosen.mask.sum((1, 2)) == 23).all()
         assert_allclose(chosen.removed.sum(), removed[strategy], rtol=0.2)
     assert removed["gain"] >= 1.4 * removed["entropy"]
