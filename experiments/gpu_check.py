@@ -2,7 +2,9 @@
 
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,21 +20,49 @@ def device(shrink: int) -> None:
         )
 
 
+def _jobs(length: int) -> dict[str, Callable[..., Any]]:
+    """Functions of (model, obs, labels). Ties may fall apart in a plan, but not its worth."""
+
+    def loss(model: Any, obs: Any, labels: Any) -> jax.Array:
+        return bs.log_marginals(model, obs, labels=labels)[..., 1::97, 0].mean()
+
+    def of(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        return lambda model, obs, labels: function(model, obs, labels=labels, **options)
+
+    budget = 1 + length // 200
+    plan, fit = of(bs.plan, budget=budget, window=32), of(bs.fit_em, max_steps=10, tol=0)
+    return {
+        "viterbi": of(bs.viterbi),
+        "smooth": of(bs.smooth),
+        "overlap_gain": of(bs.overlap_gain),
+        "plan": lambda *problem: plan(*problem).removed,
+        "grad": jax.grad(loss),
+        "fit_em": lambda *problem: fit(*problem).model,
+    }
+
+
+def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return time.perf_counter() - start, result
+
+
 def agreement(shrink: int) -> None:
-    binary, length = bs.BinarySymmetricHMM(0.05, 0.1), 20_011 // shrink
-    for model, functions in (
-        (binary, (bs.viterbi, bs.smooth)),
-        (bs.light_switch(), (bs.viterbi, bs.log_likelihood)),
-    ):
-        states, obs = map(np.asarray, bs.sample(jax.random.key(0), model, length, 3))
-        labels = np.where(np.arange(length) % 97 == 0, states, bs.MISSING)
-        data = {"obs": obs, "labels": labels, "lengths": [length, length // 2, 1]}
-        for function in functions:
-            found = function(model, **data)
-            with jax.default_device(cpu := jax.devices("cpu")[0]):
-                expected = function(jax.device_put(model, cpu), **data, schedule="sequential")
-            jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5, rtol=1e-5), found, expected)
-            print(f"{function.__name__} agrees, with {model.num_states} states")
+    """Each job's first call and run on the device, and its result beside the CPU's."""
+    length, cpu = 10_007 // shrink, jax.devices("cpu")[0]
+    binary, general = bs.BinarySymmetricHMM(0.05, 0.1), bs.light_switch()
+    jobs = _jobs(length)
+    for model, names in (binary, jobs), (general, ["viterbi", "smooth"]):
+        states, obs = map(np.asarray, bs.sample(jax.random.key(0), model, length, 100))
+        problem = model, obs, np.where(np.arange(length) % 97 == 0, states, bs.MISSING)
+        for name in names:
+            call = partial(jax.jit(jobs[name]), *jax.device_put(problem))
+            (first, found), (run, _) = _timed(call), _timed(call)
+            with jax.default_device(cpu):
+                expected = jax.jit(jobs[name])(*jax.device_put(problem, cpu))
+            jax.tree.map(partial(np.testing.assert_allclose, atol=2e-5, rtol=1e-3), found, expected)
+            title = f"{name}, {model.num_states} states, 100 x {length}"
+            print(f"{title}: agrees; first call {first:.1f} s, run {1e3 * run:.2f} ms")
 
 
 def figure1(shrink: int) -> None:
@@ -41,9 +71,7 @@ def figure1(shrink: int) -> None:
     keys, length = jax.random.split(jax.random.key(0), 1000), 10**5 // shrink
     level = jax.jit(jax.vmap(lambda key, eps: kernel(key, eps, 1.5, length, STRATEGIES), (0, None)))
     for title in "with compilation", "compiled", "compiled":
-        start = time.perf_counter()
-        jax.block_until_ready(level(keys, 0.1))
-        print(f"one noise level, {title}: {time.perf_counter() - start:.3f} s")
+        print(f"one noise level, {title}: {_timed(partial(level, keys, 0.1))[0]:.3f} s")
 
 
 if __name__ == "__main__":

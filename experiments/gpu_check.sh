@@ -10,7 +10,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-python3}
 if [ "${1-}" = --pack ]; then
   exec "$python" -m pip install --quiet --upgrade --no-deps --no-compile --target "$root/build/packages" \
-    absl-py chex jaxtyping lazy-loader packaging toolz typing-extensions wadler-lindig
+    absl-py chex jaxtyping lazy-loader msgspec optax packaging toolz typing-extensions wadler-lindig
 fi
 [ $# -ge 1 ] || { sed -n 2,7p "$0" >&2; exit 2; }
 mkdir -p "$1" && out=$(cd "$1" && pwd) && : >"$out/report.txt" || exit 2
@@ -37,8 +37,8 @@ stage() {
 if [ "${2-}" = --rehearse ]; then shrink=100; else shrink=1; fi
 stage "Device" 25 experiments/gpu_check.py device $shrink
 [ $failed = 0 ] || exit 1
-stage "Against the fastest peer, 1000 x 10^5" 140 experiments/benchmark.py --suite large \
+stage "Against the fastest peer, 1000 x 10^5" 110 experiments/benchmark.py --suite large \
   --out "$out" --rounds 3 --shrink $shrink --without hmmlearn --without "dynamax, parallel"
-stage "Against the sequential scans on the CPU" 100 experiments/gpu_check.py agreement $shrink
-stage "Figure 1" 200 experiments/gpu_check.py figure1 $shrink
+stage "Decoding, gains, a plan, a gradient and a fit, against the CPU's" 240 experiments/gpu_check.py agreement $shrink
+stage "Figure 1" 100 experiments/gpu_check.py figure1 $shrink
 exit $failed

@@ -25,7 +25,10 @@ def _path(name: str) -> str | None:
 
 @functools.cache
 def instructions() -> str | None:
-    """Loads the library that suits this processor, if any was built, and gives its name."""
+    """Loads the library that suits this processor, if any was built, and gives its name.
+
+    It raises `OSError` if the library cannot be loaded, and `AttributeError` if it exports nothing.
+    """
     if not (baseline := _path("baseline")):
         return None
     library, name = ctypes.CDLL(baseline), "baseline"
@@ -41,8 +44,12 @@ def absence() -> str | None:
     """Why the native back end is not in use, and how to get it."""
     if os.environ.get("BSHMM_NATIVE") == "0":
         return "BSHMM_NATIVE=0 turns the native back end off; unset it"
-    if instructions() is None:
-        return "the native back end is not built; install GCC or Clang, and then bshmm-jax again"
+    remedy = "install GCC or Clang, and then bshmm-jax again"
+    try:
+        if instructions() is None:
+            return f"the native back end is not built; {remedy}"
+    except (OSError, AttributeError) as error:
+        return f"the native back end cannot be loaded ({error}); {remedy}"
     return None
 
 
