@@ -2,12 +2,6 @@
 cmake_minimum_required(VERSION 3.20)
 project(bshmm_jax LANGUAGES NONE)
 
-# The study files are the defaults of the built-in studies, so they travel beside their modules.
-file(GLOB studies experiments/*.toml)
-if(NOT SKBUILD_STATE STREQUAL "editable")
-  install(FILES ${studies} DESTINATION bshmm_jax/sweeps/studies)
-endif()
-
 include(CheckLanguage)
 check_language(CXX)
 if(CMAKE_CXX_COMPILER)

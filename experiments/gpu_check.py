@@ -66,7 +66,7 @@ def agreement(shrink: int) -> None:
 
 
 def figure1(shrink: int) -> None:
-    from bshmm_jax.sweeps.studies.figure1 import STRATEGIES, kernel
+    from bshmm_jax.studies.figure1.kernel import STRATEGIES, kernel
 
     keys, length = jax.random.split(jax.random.key(0), 1000), 10**5 // shrink
     level = jax.jit(jax.vmap(lambda key, eps: kernel(key, eps, 1.5, length, STRATEGIES), (0, None)))

@@ -21,7 +21,7 @@ from hlo_cost import modelled_cost
 from jax.experimental import topologies
 
 import bshmm_jax as bs
-from bshmm_jax.sweeps.studies import figure1
+from bshmm_jax.studies.figure1 import kernel as figure1
 
 CARD = {
     "threads_per_block_limit": 1024,

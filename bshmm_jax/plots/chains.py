@@ -12,10 +12,10 @@ from matplotlib.ticker import MaxNLocator
 
 import bshmm_jax as bs
 from bshmm_jax._arrays import as_codes, per_site
+from bshmm_jax._style import COLOURS, plain_text, tidy
 from bshmm_jax.inference.data import given
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
-from bshmm_jax.plots.sweep_results import COLOURS, _text, tidy
 
 USUAL_SITES = 200
 MOST_SITES = 20_000
@@ -61,7 +61,7 @@ def chain(
     if obs.ndim != 1 + len(model.site_shape):
         raise ValueError(f"obs has shape {obs.shape}, which is a batch; draw one sequence, obs[i]")
     length, count = len(obs), model.num_states
-    names = [_text(name) for name in (range(count) if names is None else names)]
+    names = [plain_text(name) for name in (range(count) if names is None else names)]
     if len(names) != count:
         raise ValueError(f"names has {len(names)} entries, but the model has {count} states")
     labels, states = (

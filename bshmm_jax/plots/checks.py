@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 import bshmm_jax as bs
+from bshmm_jax._style import COLOURS, plain_text, tidy
 from bshmm_jax.inference.data import is_gap
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.committee import single
-from bshmm_jax.plots.sweep_results import COLOURS, _text, tidy
 
 _BINS, _LAGS, _QUANTILES = 60, 30, 400
 _LEAST_SIMULATED = 100_000
@@ -65,7 +65,7 @@ def check(
         np.where(is_gap(np.asarray(values)), np.nan, values),
         np.broadcast_to(problem.origin, residuals.shape[2:]),
     )
-    titles = [_text(name) for name in names or [f"state {k}" for k in range(model.num_states)]]
+    titles = [plain_text(name) for name in names or [f"state {k}" for k in range(model.num_states)]]
     shares = np.bincount(path[path >= 0], minlength=model.num_states) / (path >= 0).sum()
 
     rows = residuals.shape[2]
@@ -82,7 +82,7 @@ def check(
             titles,
         )
         ax.set_xlabel(
-            _text(channels[d]) if channels else "observation" if rows == 1 else f"channel {d}"
+            plain_text(channels[d]) if channels else "observation" if rows == 1 else f"channel {d}"
         )
         _quantiles(figure.add_subplot(grid[d, 1]), residuals[..., d])
         _correlations(figure.add_subplot(grid[d, 2]), residuals[..., d])

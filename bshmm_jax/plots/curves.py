@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from bshmm_jax.plots.sweep_results import COLOURS, MARKERS, _text, tidy
+from bshmm_jax._style import COLOURS, MARKERS, plain_text, tidy
 
 _MOST_MARKERS = 30
 
@@ -38,7 +38,7 @@ def learning_curves(curves: Mapping[str, Iterable[Point]], *, ax: Axes | None = 
     if not isinstance(curves, Mapping):
         raise TypeError('curves must map names to curves, such as {"gain": loop.curve}')
     tables = {
-        _text(name): np.array([(p.labels, p.error, p.expected_error) for p in points], float)
+        plain_text(name): np.array([(p.labels, p.error, p.expected_error) for p in points], float)
         for name, points in curves.items()
     }
     if not tables or not all(map(len, tables.values())):

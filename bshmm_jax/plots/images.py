@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import bshmm_jax as bs
 from bshmm_jax._arrays import as_codes
-from bshmm_jax.plots.sweep_results import COLOURS
+from bshmm_jax._style import COLOURS
 
 
 def lattice(

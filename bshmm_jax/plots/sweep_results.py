@@ -1,7 +1,7 @@
 """The result of any sweep, as curves with error bars or as maps."""
 
-import importlib.util
 import itertools
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,15 +12,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bshmm_jax.plots import studies
-from bshmm_jax.sweeps.study_file import is_built_in
+from bshmm_jax._style import COLOURS, MARKERS, caption, plain_text, require_room, tidy
+from bshmm_jax.studies.study import own_figure
 
-# Okabe and Ito's colours, which stay distinct for colour-blind readers.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 MOST_CURVES = 12
 _FEW_CURVES = len(COLOURS)
-MOST_PANELS = 36
 _LEAST_FOR_A_MAP = 6
 
 
@@ -29,9 +25,10 @@ def sweep_result(result: xr.Dataset) -> Figure:
 
     A result with too many curves for one panel is split along its last dimensions.
     """
-    own = f"{studies.__name__}.{result.attrs.get('study')}"
-    if is_built_in(result) and importlib.util.find_spec(own):
-        return importlib.import_module(own).draw(result)
+    if draw := own_figure(
+        result.attrs.get("study"), json.loads(result.attrs.get("settings", "{}"))
+    ):
+        return draw(result)
 
     panels = [
         (name, place)
@@ -39,11 +36,7 @@ def sweep_result(result: xr.Dataset) -> Figure:
         if f"{name}_se" in result
         for place in _places(result[name])
     ]
-    if not 0 < len(panels) <= MOST_PANELS:
-        raise ValueError(
-            f"this result needs {len(panels)} panels, and a figure holds 1 to {MOST_PANELS}; "
-            "in Python, select part of it with .sel() and draw that"
-        )
+    require_room(len(panels))
     columns = min(3, len(panels))
     rows = math.ceil(len(panels) / columns)
     figure = plt.figure(figsize=(4.4 * columns, 3.6 * rows + 0.3), layout="constrained")
@@ -98,16 +91,6 @@ def sweep_panel(result: xr.Dataset, name: str, *, ax: Axes | None = None) -> Axe
     return ax
 
 
-def caption(result: xr.Dataset) -> str:
-    """How many realisations stand behind each point."""
-    least = "" if result.attrs["complete"] else "unfinished, at least "
-    return f"{least}{result.attrs['realizations']:,} realisations"
-
-
-def tidy(ax: Axes) -> None:
-    ax.spines[["top", "right"]].set_visible(False)
-
-
 def _places(values: xr.DataArray) -> list[dict[str, int]]:
     """The positions along the last dimensions at which to cut `values` into panels."""
     dims = [str(dim) for dim in values.dims if values.sizes[dim] > 1]
@@ -134,13 +117,8 @@ def _is_numeric(labels: xr.DataArray) -> bool:
 
 
 def _positions(labels: xr.DataArray) -> np.ndarray:
-    return labels.values if _is_numeric(labels) else np.array(list(map(_text, labels.values)))
+    return labels.values if _is_numeric(labels) else np.array(list(map(plain_text, labels.values)))
 
 
 def _describe(values: xr.DataArray, dims: list[str]) -> str:
-    return ", ".join(f"{dim} = {_text(values[dim].item())}" for dim in dims)
-
-
-def _text(label: object) -> str:
-    """A label as plain text: matplotlib would read dollar signs as mathematics."""
-    return f"{label:g}" if isinstance(label, float) else str(label).replace("$", r"\$")
+    return ", ".join(f"{dim} = {plain_text(values[dim].item())}" for dim in dims)

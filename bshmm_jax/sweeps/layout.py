@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+
+from bshmm_jax._ratio import Ratio
 
 REALIZATION = "realization"
 
@@ -17,17 +18,6 @@ Grid = dict[str, np.ndarray]
 Dims = Mapping[str, Mapping[str, Sequence[Any]]]
 # A result is a tuple of arrays of one shape: one for a mean, two for a ratio of totals.
 Parts = Mapping[str, tuple[Any, ...]]
-
-
-class Ratio(NamedTuple):
-    """A kernel's result that is reported as sum(numerator) / sum(denominator) over realisations.
-
-    Use it for "per event" quantities, where a realisation may hold few events or none, and to turn
-    an integer count into a fraction without rounding. The two parts broadcast together.
-    """
-
-    numerator: ArrayLike
-    denominator: ArrayLike
 
 
 class Result(NamedTuple):

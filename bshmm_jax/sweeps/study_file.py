@@ -1,58 +1,39 @@
 """Study files: TOML that names a built-in study and changes any of its parameters."""
 
 import difflib
-import importlib
-import json
 import os
-import pkgutil
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
+import msgspec
 import numpy as np
 import xarray as xr
 
-from bshmm_jax.sweeps import studies
+from bshmm_jax.studies.study import Study, integer, number, one_of, study_named, study_names
 from bshmm_jax.sweeps.runner import MOST_REALIZATIONS, MOST_SEED, sweep
-from bshmm_jax.sweeps.study import Rule, Study, integer, number, one_of
 
-_COUNTS = {"realizations": integer(1, MOST_REALIZATIONS), "seed": integer(0, MOST_SEED)}
+_COUNTS = {
+    "realizations": Annotated[int, integer(1, MOST_REALIZATIONS)],
+    "seed": Annotated[int, integer(0, MOST_SEED)],
+}
 _RANGE = {
-    "start": number(),
-    "stop": number(),
-    "count": integer(1, 10**6),
-    "spacing": one_of("linear", "log"),
+    "start": Annotated[float, number(-1e38, 1e38)],
+    "stop": Annotated[float, number(-1e38, 1e38)],
+    "count": Annotated[int, integer(1, 10**6)],
+    "spacing": Annotated[str, one_of("linear", "log")],
 }
 
 
 class StudyRun(NamedTuple):
     """A study with every parameter filled in and checked."""
 
-    name: str
     study: Study
     grid: dict[str, list[Any]]
     settings: dict[str, Any]
     realizations: int
     seed: int
-
-
-def study_names() -> list[str]:
-    """The names of the built-in studies."""
-    modules = pkgutil.iter_modules(studies.__path__)
-    return sorted(module.name for module in modules if not module.name.startswith("_"))
-
-
-def is_built_in(result: xr.Dataset) -> bool:
-    """Whether a built-in study made `result`, and not a user's sweep that shares its name."""
-    name = result.attrs.get("study")
-    return name in study_names() and set(json.loads(result.attrs["settings"])) == set(
-        _study(name).settings
-    )
-
-
-def _study(name: str) -> Study:
-    return importlib.import_module(f"{studies.__name__}.{name}").STUDY
 
 
 def run_study(
@@ -88,11 +69,10 @@ def run_study(
         run.realizations,
         seed=run.seed,
         settings=run.settings,
-        static=[axis for axis in run.grid if axis in run.study.settings],
+        static=[axis for axis in run.grid if not run.study.parameters[axis].is_axis],
         dims=run.study.dims({axis: values[0] for axis, values in run.grid.items()} | run.settings),
-        keep=run.study.keep,
         out=out,
-        name=run.name,
+        name=run.study.name,
         chunk=chunk,
         progress=progress,
     )
@@ -102,41 +82,23 @@ def load_study(source: str | os.PathLike[str], changes: Mapping[str, Any]) -> St
     """Lay the file `source` over its study's defaults, and `changes` over both."""
     path, names = Path(source), study_names()
     if str(source) in names and not path.is_file():
-        path = _defaults_path(str(source))
+        path = study_named(str(source)).defaults
     elif not path.exists():
         raise ValueError(f"{path} is neither a file nor a built-in study ({', '.join(names)})")
     try:
         table = _read(path)
         if "study" not in table:
             raise ValueError(f'the key study is missing; begin with a line study = "{names[0]}"')
-        name = one_of(*names).apply("study", table.pop("study"))
-        study = _study(name)
-        layers = [_checked(study, _read(_defaults_path(name))), _checked(study, table)]
+        study = study_named(_converted("study", table["study"], Annotated[str, one_of(*names)]))
+        given = _checked(study, _read(study.defaults)) | _checked(study, table)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    values: dict[str, Any] = {}
-    for layer in *layers, _checked(study, changes):
-        for key in study.settings:  # the last to set it says whether it is a setting or an axis
-            if len(given := {f"grid.{key}", f"settings.{key}"} & set(layer)) == 2:
-                raise ValueError(f"{key} is both in [grid] and in [settings]; drop one")
-            if given:
-                values.pop(f"grid.{key}", None)
-        values |= layer
-    axes = [key for key in (*study.axes, *study.settings) if f"grid.{key}" in values]
-    return StudyRun(
-        name,
-        study,
-        grid={axis: values[f"grid.{axis}"] for axis in axes},
-        settings={key: values[f"settings.{key}"] for key in study.settings if key not in axes},
-        realizations=values["realizations"],
-        seed=values["seed"],
+    given |= _checked(study, changes)
+    grid, settings = (
+        {key: given[key][1] for key in study.parameters if given[key][0] == section}
+        for section in ("grid", "settings")
     )
-
-
-def _defaults_path(name: str) -> Path:
-    """A wheel carries `experiments/NAME.toml` beside the study's module; a checkout does not."""
-    packaged = Path(studies.__file__).with_name(f"{name}.toml")
-    return packaged if packaged.exists() else packaged.parents[3] / "experiments" / packaged.name
+    return StudyRun(study, grid, settings, given["realizations"], given["seed"])
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -144,36 +106,31 @@ def _read(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("this is not UTF-8 text; save the study file as UTF-8") from None
-    except RecursionError:
-        raise ValueError("this is nested too deeply to be a study file") from None
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(f"this is not valid TOML: {error}") from None
 
 
 def _checked(study: Study, table: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters that `table` sets, under dotted keys."""
-    homes = {
-        **dict.fromkeys(_COUNTS, "at the top, before any [table]"),
-        **dict.fromkeys(study.axes, "in [grid]"),
-        **dict.fromkeys(study.settings, "in [settings]"),
+    """The counts that `table` sets, and its parameters as (section, value)."""
+    parameters = study.parameters
+    homes = dict.fromkeys(_COUNTS, "at the top, before any [table]") | {
+        key: "in [grid]" if each.is_axis else "in [settings]" for key, each in parameters.items()
     }
     _check_keys("", table, ["study", *_COUNTS, "grid", "settings"], homes)
-    values = {key: rule.apply(key, table[key]) for key, rule in _COUNTS.items() if key in table}
-    for section, rules, read in [
-        (
-            "grid",
-            {**study.axes, **{k: r for k, r in study.settings.items() if not r.is_list}},
-            _axis,
-        ),
-        ("settings", study.settings, Rule.apply),
-    ]:
-        entries = table.get(section, {})
-        if not isinstance(entries, Mapping):
+    given = {key: _converted(key, table[key], _COUNTS[key]) for key in _COUNTS if key in table}
+    for section, known in {
+        "grid": [key for key, each in parameters.items() if not each.is_list],
+        "settings": [key for key, each in parameters.items() if not each.is_axis],
+    }.items():
+        if not isinstance(entries := table.get(section, {}), Mapping):
             raise ValueError(f"{section} must be a table, [{section}], not {entries!r}")
-        _check_keys(f"{section}.", entries, rules, homes)
+        _check_keys(f"{section}.", entries, known, homes)
         for key, value in entries.items():
-            values[f"{section}.{key}"] = read(rules[key], f"{section}.{key}", value)
-    return values
+            if key in given:
+                raise ValueError(f"{key} is both in [grid] and in [settings]; drop one")
+            read = _distinct if section == "grid" or parameters[key].is_list else _converted
+            given[key] = section, read(f"{section}.{key}", value, parameters[key].kind)
+    return given
 
 
 def _check_keys(
@@ -191,13 +148,19 @@ def _check_keys(
             raise ValueError(f"unknown key {prefix}{key}; {hint}")
 
 
-def _axis(rule: Rule, key: str, entry: Any) -> list[Any]:
-    if isinstance(entry, Mapping):
-        entry = _range(key, entry)
-    if hasattr(entry, "tolist"):
-        entry = entry.tolist()
-    is_list = isinstance(entry, list | tuple | range)
-    values = [rule.apply(key, value) for value in (entry if is_list else [entry])]
+def _converted(key: str, value: Any, kind: Any) -> Any:
+    """One value in its one spelling, so that 1e5 is 100000 and "Gain" is "gain"."""
+    rule, plain = get_args(kind)[1], value.item() if isinstance(value, np.generic) else value
+    try:
+        return msgspec.convert(str(plain).lower() if rule.pattern else plain, kind, strict=False)
+    except msgspec.ValidationError:
+        raise ValueError(f"{key} must be {rule.description}, not {value!r}") from None
+
+
+def _distinct(key: str, entry: Any, kind: Any) -> list[Any]:
+    """The values of a list, of a range or of one value alone."""
+    entry = _range(key, entry) if isinstance(entry, Mapping) else entry
+    values = [_converted(key, value, kind) for value in np.array(entry, object, ndmin=1).tolist()]
     if not values:
         raise ValueError(f"{key} is empty; give it at least one value")
     if len(set(values)) < len(values):
@@ -211,7 +174,7 @@ def _range(key: str, entry: Mapping[str, Any]) -> list[float]:
     if missing := [part for part in _RANGE if part not in entry]:
         raise ValueError(f"{key}.{missing[0]} is missing; a range needs start, stop and count")
     start, stop, count, spacing = (
-        rule.apply(f"{key}.{part}", entry[part]) for part, rule in _RANGE.items()
+        _converted(f"{key}.{part}", entry[part], kind) for part, kind in _RANGE.items()
     )
     if spacing == "log" and min(start, stop) <= 0:
         raise ValueError(f'{key} has spacing = "log", so its start and stop must be above 0')

@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 
 from bshmm_jax import plots, sweeps
 from bshmm_jax.cli import main
-from bshmm_jax.sweeps.studies._sites import random_sites
+from bshmm_jax.studies._sites import random_sites
 
 # 10^8 sites simulated by an independent program, or exact; their own errors are far below ours.
 REFERENCE = {

@@ -1,11 +1,14 @@
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bshmm_jax import sweeps
 from bshmm_jax.sweeps.study_file import load_study
 
-EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+STUDIES = Path(__file__).parents[2] / "bshmm_jax" / "studies"
 HEAD = 'study = "figure1"\n'
 
 
@@ -18,8 +21,8 @@ def load(tmp_path, text, encoding="utf-8", **changes):
 @pytest.mark.parametrize("name", sweeps.study_names())
 def test_a_study_has_its_defaults(name):
     run = load_study(name, {})
-    assert run == load_study(EXPERIMENTS / f"{name}.toml", {})
-    assert run.name == name
+    assert run[1:] == load_study(STUDIES / name / "study.toml", {})[1:]
+    assert run.study.name == name
 
 
 def test_arguments_override_the_file_and_the_file_the_defaults(tmp_path):
@@ -41,8 +44,24 @@ def test_an_axis_may_be_a_range(tmp_path, entry, values):
     assert load(tmp_path, f"{HEAD}grid.eps = {entry}").grid == {"eps": values}
 
 
+def test_values_may_be_spelt_as_people_and_numpy_do():
+    plain = {"grid": {"eps": [0.25]}, "settings": {"strategies": ["gain"], "length": 1000}}
+    other = {"grid": {"eps": np.array([0.25])}, "settings": {"strategies": "Gain", "length": 1e3}}
+    assert load_study("figure1", other | {"seed": np.int64(0)}) == load_study("figure1", plain)
+
+
+@pytest.mark.slow
+def test_no_study_needs_matplotlib_until_it_is_drawn():
+    program = (
+        "import sys; from bshmm_jax.sweeps import study_file as f;"
+        "[f.load_study(name, {}) for name in f.study_names()];"
+        "sys.exit('matplotlib' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=STUDIES.parents[1])
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
-    text = (EXPERIMENTS / "figure1.toml").read_text().replace("\n", "\r\n")
+    text = (STUDIES / "figure1" / "study.toml").read_text().replace("\n", "\r\n")
     assert load(tmp_path, text, "utf-8-sig") == load_study("figure1", {})
     with pytest.raises(ValueError, match="save the study file as UTF-8"):
         load(tmp_path, text, "utf-16")
@@ -63,7 +82,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (HEAD + "grid.eps = []", "grid.eps is empty"),
         (HEAD + "grid.eps = [0.1, 0.5]", "grid.eps must be a number above 0 and below 0.5"),
         (HEAD + "grid.eps = [nan]", "grid.eps must be a number"),
-        (HEAD + 'grid.eps = ["0.1"]', "grid.eps must be a number"),
+        (HEAD + 'grid.eps = ["low"]', "grid.eps must be a number"),
         (HEAD + "grid.eps = [0.1, 0.1]", "grid.eps repeats"),
         (HEAD + "grid.eps = {start = 0.1, stop = 0.2}", "grid.eps.count is missing"),
         (HEAD + "grid.eps = {start = 0.1, stop = 0.2, count = 0}", "grid.eps.count must be"),
@@ -73,7 +92,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (HEAD + "seed = -1", "seed must be a whole number"),
         (HEAD + "settings.length = 10.5", "settings.length must be a whole number"),
         (HEAD + "settings.length = inf", "settings.length must be a whole number"),
-        (HEAD + 'settings.strategies = ["best"]', "settings.strategies must be a list"),
+        (HEAD + 'settings.strategies = ["best"]', "settings.strategies must be one of map, random"),
         (HEAD + "settings.J = 1,5", "not valid TOML.*line 2"),
     ],
 )

@@ -9,7 +9,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from bshmm_jax.plots.sweep_results import COLOURS, MARKERS, MOST_PANELS, caption
+from bshmm_jax._style import COLOURS, MARKERS, caption
 
 MOST_BOUNDARIES = 8
 STRATEGY_STYLES = {
@@ -54,14 +54,6 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 3)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
-
-
-def require_room(panels: int) -> None:
-    if panels > MOST_PANELS:
-        raise ValueError(
-            f"this result needs {panels} panels, and a figure holds {MOST_PANELS}; "
-            "in Python, select part of it with lists in .sel() and draw that"
-        )
 
 
 def footnote(figure: Figure, result: xr.Dataset, settings: str, key: str) -> None:

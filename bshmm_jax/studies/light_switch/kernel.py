@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 import bshmm_jax as bs
-from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.study import Study, integer, list_of, one_of
+from bshmm_jax._ratio import Ratio
+from bshmm_jax.studies.study import (
+    integer,
+    one_of,
+)
 
 STRATEGIES = ("information_gain", "vote_entropy", "entropy", "random", "excerpt")
 RESULTS = ("error", "fresh_error", "parameter_error")
@@ -29,13 +32,13 @@ def _parameter_error(committee: bs.Committee, truth: bs.CategoricalHMM) -> Float
 
 def kernel(
     key: PRNGKeyArray,
-    length: int,
-    members: int,
-    sweeps: int,
-    first_sweeps: int,
-    questions: int,
-    excerpt: int,
-    strategies: Sequence[str],
+    length: Annotated[int, integer(2, 10**6)],
+    members: Annotated[int, integer(2, 1000)],
+    sweeps: Annotated[int, integer(1, 10**5)],
+    first_sweeps: Annotated[int, integer(1, 10**5)],
+    questions: Annotated[int, integer(1, 1000)],
+    excerpt: Annotated[int, integer(1, 10**6)],
+    strategies: Sequence[Annotated[str, one_of(*STRATEGIES)]],
 ) -> dict[str, Any]:
     """One office. Every strategy starts from the same committee, and draws the same numbers.
 
@@ -87,25 +90,9 @@ def kernel(
     return results
 
 
-def dims(settings: Mapping[str, Any]) -> Dims:
+def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
     """An excess is a paired difference from the first strategy."""
     if settings["excerpt"] > settings["length"]:
         raise ValueError("settings.excerpt must be at most settings.length")
     curves = {"strategy": settings["strategies"], "questions": range(settings["questions"] + 1)}
     return {name + suffix: curves for name in RESULTS for suffix in ("", "_excess")}
-
-
-STUDY = Study(
-    kernel,
-    axes={},
-    settings={
-        "length": integer(2, 10**6),
-        "members": integer(2, 1000),
-        "sweeps": integer(1, 10**5),
-        "first_sweeps": integer(1, 10**5),
-        "questions": integer(1, 1000),
-        "excerpt": integer(1, 10**6),
-        "strategies": list_of(one_of(*STRATEGIES)),
-    },
-    dims=dims,
-)

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 import bshmm_jax as bs
-from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.studies._labelling import ANY_MODEL, errors_left
-from bshmm_jax.sweeps.study import (
-    LENGTH,
-    PROBABILITY_BELOW_HALF,
-    SHARE,
-    Study,
+from bshmm_jax._ratio import Ratio
+from bshmm_jax.studies._labelling import ANY_MODEL, errors_left, label_counts
+from bshmm_jax.studies.study import (
+    BELOW_HALF,
+    Axis,
+    Length,
+    Share,
     integer,
-    list_of,
     one_of,
 )
 
@@ -30,16 +29,16 @@ LEARNERS: dict[str, Callable[..., bs.Fit]] = {
 
 def kernel(
     key: PRNGKeyArray,
-    q: Float[Array, ""],
-    eps: Float[Array, ""],
-    sizes: Sequence[int],
-    learners: Sequence[str],
-    start_q: float,
-    start_eps: float,
-    max_steps: int,
-    strategy: str,
-    budget: float,
-    length: int,
+    q: Annotated[Axis, BELOW_HALF],
+    eps: Annotated[Axis, BELOW_HALF],
+    sizes: Sequence[Length],
+    learners: Sequence[Annotated[str, one_of(*LEARNERS)]],
+    start_q: Annotated[float, BELOW_HALF],
+    start_eps: Annotated[float, BELOW_HALF],
+    max_steps: Annotated[int, integer(1, 10**5)],
+    strategy: Annotated[str, one_of(*ANY_MODEL)],
+    budget: Share,
+    length: Length,
 ) -> dict[str, Ratio | Array]:
     """Learn from the first sites of one chain, then decode and label a fresh one of `length`."""
     training_key, test_key, site_key = jax.random.split(key, 3)
@@ -56,7 +55,9 @@ def kernel(
 
     def errors(parameters: Float[Array, " 2"]) -> tuple[Array, Array]:
         model = bs.BinarySymmetricHMM(*parameters)
-        passive, active = errors_left(site_key, model, obs, states, [strategy], [budget])
+        passive, active = errors_left(
+            site_key, model, obs, states, [strategy], label_counts([budget], length)
+        )
         return passive, active[0, 0]
 
     sites, true = jnp.array(sizes), jnp.stack([q, eps]).reshape(1, 1, 2)
@@ -84,7 +85,7 @@ def kernel(
     }
 
 
-def dims(settings: Mapping[str, Any]) -> Dims:
+def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
     sizes, parameters = {"size": settings["sizes"]}, {"parameter": ["q", "eps"]}
     fits = {**sizes, "learner": settings["learners"]}
     return {
@@ -93,20 +94,3 @@ def dims(settings: Mapping[str, Any]) -> Dims:
         "cramer_rao": {**sizes, **parameters},
         **dict.fromkeys(["passive_error", "passive_regret", "error", "regret"], fits),
     }
-
-
-STUDY = Study(
-    kernel,
-    axes={"q": PROBABILITY_BELOW_HALF, "eps": PROBABILITY_BELOW_HALF},
-    settings={
-        "sizes": list_of(LENGTH),
-        "learners": list_of(one_of(*LEARNERS)),
-        "start_q": PROBABILITY_BELOW_HALF,
-        "start_eps": PROBABILITY_BELOW_HALF,
-        "max_steps": integer(1, 10**5),
-        "strategy": one_of(*ANY_MODEL),
-        "budget": SHARE,
-        "length": LENGTH,
-    },
-    dims=dims,
-)

@@ -1,7 +1,7 @@
 """The errors that a label removes from a noisy image, with the right (J, h) and with wrong ones."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax import ising, lattice
-from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.study import PROBABILITY_BELOW_HALF, Study, integer, list_of, number, one_of
+from bshmm_jax._ratio import Ratio
+from bshmm_jax.studies.study import (
+    BELOW_HALF,
+    Axis,
+    integer,
+    number,
+    one_of,
+)
 
 # The factors on J and on h.
 ASSUMED = {"right": (1, 1), "J / 1.5": (1 / 1.5, 1), "h / 1.5": (1, 1 / 1.5)}
@@ -18,11 +24,11 @@ ASSUMED = {"right": (1, 1), "J / 1.5": (1 / 1.5, 1), "h / 1.5": (1, 1 / 1.5)}
 
 def kernel(
     key: PRNGKeyArray,
-    eps: Float[Array, ""],
-    J: Float[Array, ""],
-    side: int,
-    budget: float,
-    strategies: Sequence[str],
+    eps: Annotated[Axis, BELOW_HALF],
+    J: Annotated[Axis, number(0, 5)],
+    side: Annotated[int, integer(2, 1024)],
+    budget: Annotated[float, number(0, 1)],
+    strategies: Sequence[Annotated[str, one_of("gain", "entropy", "random")]],
 ) -> dict[str, Ratio]:
     """One image. An assumed model both chooses the labels and decodes."""
     image_key, site_key = jax.random.split(key)
@@ -49,21 +55,9 @@ def kernel(
     }
 
 
-def dims(settings: Mapping[str, Any]) -> Dims:
+def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
     assumed = {"assumed": list(ASSUMED)}
     return {
         "passive_error": assumed,
         "removed_a_label": {"strategy": settings["strategies"], **assumed},
     }
-
-
-STUDY = Study(
-    kernel,
-    axes={"eps": PROBABILITY_BELOW_HALF, "J": number(0, 5)},
-    settings={
-        "side": integer(2, 1024),
-        "budget": number(0, 1),
-        "strategies": list_of(one_of("gain", "entropy", "random")),
-    },
-    dims=dims,
-)

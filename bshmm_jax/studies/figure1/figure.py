@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bshmm_jax import ising
-from bshmm_jax.plots.sweep_results import COLOURS, MARKERS, caption, tidy
+from bshmm_jax._style import COLOURS, MARKERS, caption, tidy
 
 MOST_REGIMES_SHOWN = 8
 STRATEGY_LABELS = {

@@ -11,11 +11,15 @@ from bshmm_jax import kernels
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.base import Model
 from bshmm_jax.selection.planning import TRACED_WINDOW, Planner
-from bshmm_jax.sweeps.studies._sites import count
+from bshmm_jax.studies._sites import count
 
 # "spread_entropy" tells how much of the lead of "gain" comes from keeping its labels apart.
 ANY_MODEL = ("gain", "spread_entropy", "entropy", "margin", "uniqueness", "random", "optimal")
 BINARY_ONLY = ("marginal_gain", "domains")
+
+
+def label_counts(shares: Sequence[float], length: int) -> Int32[Array, " budget"]:
+    return jnp.array([round(share * length) for share in shares], jnp.int32)
 
 
 def errors_left(
@@ -24,11 +28,10 @@ def errors_left(
     obs: Array,
     states: Int[Array, " N"],
     strategies: Sequence[str],
-    budgets: Sequence[float],
+    labels: Int[Array, " budget"],
 ) -> tuple[Int32[Array, ""], Int32[Array, "strategy budget"]]:
-    """The wrong sites of the MAP path, before and after labels on each share of the sites."""
+    """The wrong sites of the MAP path, before and after each number of labels."""
     path = bs.viterbi(model, obs)
-    labels = jnp.array([round(share * len(states)) for share in budgets], jnp.int32)
 
     def masks(name: str) -> Bool[Array, "budget N"]:
         if name == "optimal":
@@ -44,4 +47,4 @@ def errors_left(
         return count(bs.viterbi(model, obs, labels=bs.reveal(states, asked), prefer=path) != states)
 
     after = jax.lax.map(errors_after, jnp.concatenate([masks(name) for name in strategies]))
-    return count(path != states), after.reshape(len(strategies), len(budgets))
+    return count(path != states), after.reshape(len(strategies), len(labels))

@@ -6,14 +6,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bshmm_jax import ising
-from bshmm_jax.plots.studies._parts import (
+from bshmm_jax._style import require_room, tidy
+from bshmm_jax.studies._drawing import (
     STRATEGY_STYLES,
     footnote,
     percent_curve,
     plain_log_ticks,
-    require_room,
 )
-from bshmm_jax.plots.sweep_results import tidy
 
 
 def draw(result: xr.Dataset) -> Figure:

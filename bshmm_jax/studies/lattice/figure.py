@@ -4,8 +4,8 @@ import matplotlib.pyplot as plt
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bshmm_jax.plots.studies._parts import require_room
-from bshmm_jax.plots.sweep_results import caption, sweep_panel
+from bshmm_jax._style import caption, require_room, tidy
+from bshmm_jax.studies._drawing import STRATEGY_STYLES
 
 
 def draw(result: xr.Dataset) -> Figure:
@@ -17,14 +17,16 @@ def draw(result: xr.Dataset) -> Figure:
     )
     for row, assumed in enumerate(result["assumed"].values):
         for column, J in enumerate(sorted(result["J"].values)):
-            ax = sweep_panel(
-                result.sel(assumed=assumed, J=J), "removed_a_label", ax=axes[row, column]
-            )
+            ax, point = axes[row, column], result.sel(assumed=assumed, J=J).sortby("eps")
+            for name in result["strategy"].values:
+                curve = point.sel(strategy=name)
+                bars = curve["removed_a_label"], curve["removed_a_label_se"]
+                ax.errorbar(curve["eps"], *bars, markersize=4, **STRATEGY_STYLES[name])
             ax.set_title(f"J = {J:g}, assumed: {assumed}", loc="left", fontsize="medium")
-            ax.set_ylabel("errors removed by a label")
+            ax.set(xlabel="eps", ylabel="errors removed by a label")
             ax.label_outer()
-            if (row or column) and (legend := ax.get_legend()):
-                legend.remove()
+            tidy(ax)
+    axes[0, 0].legend(frameon=False)
     side = result.attrs["side"]
     figure.supxlabel(
         f"{caption(result)} of {side} x {side} pixels. The critical J is 0.44.",

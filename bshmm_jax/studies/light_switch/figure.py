@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from bshmm_jax.plots.sweep_results import COLOURS, MARKERS, caption, tidy
+from bshmm_jax._style import COLOURS, MARKERS, caption, tidy
 
 STRATEGY_LABELS = {
     "information_gain": "information gain",

@@ -1,16 +1,25 @@
 """The MAP paths of the binary symmetric model, over the plane of q and eps."""
 
+from typing import Annotated
+
 import jax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 import bshmm_jax as bs
-from bshmm_jax.sweeps.layout import Ratio
-from bshmm_jax.sweeps.studies._sites import count
-from bshmm_jax.sweeps.study import LENGTH, PROBABILITY_BELOW_HALF, Study
+from bshmm_jax._ratio import Ratio
+from bshmm_jax.studies._sites import count
+from bshmm_jax.studies.study import (
+    BELOW_HALF,
+    Axis,
+    Length,
+)
 
 
 def kernel(
-    key: PRNGKeyArray, q: Float[Array, ""], eps: Float[Array, ""], length: int
+    key: PRNGKeyArray,
+    q: Annotated[Axis, BELOW_HALF],
+    eps: Annotated[Axis, BELOW_HALF],
+    length: Length,
 ) -> dict[str, Ratio | Array]:
     """One chain. The MAP path is drawn uniformly among the ties, as `ising.map_error` assumes."""
     chain_key, tie_key = jax.random.split(key)
@@ -25,10 +34,3 @@ def kernel(
         "frustrated": Ratio(count(bs.map_margin(model, obs) == 0), length),
         "best_gain": bs.overlap_gain(model, obs).max(),
     }
-
-
-STUDY = Study(
-    kernel,
-    axes={"q": PROBABILITY_BELOW_HALF, "eps": PROBABILITY_BELOW_HALF},
-    settings={"length": LENGTH},
-)

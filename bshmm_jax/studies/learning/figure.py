@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bshmm_jax.plots.studies._parts import footnote, percent_curve, plain_log_ticks, require_room
-from bshmm_jax.plots.sweep_results import COLOURS, tidy
+from bshmm_jax._style import COLOURS, require_room, tidy
+from bshmm_jax.studies._drawing import footnote, percent_curve, plain_log_ticks
 
 # EM and optax climb one likelihood, so their markers often coincide.
 LEARNER_STYLES: dict[str, dict[str, Any]] = {

@@ -1,23 +1,22 @@
 """The error left by each strategy against its budget, for two states and for more."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 import bshmm_jax as bs
+from bshmm_jax._ratio import Ratio
 from bshmm_jax.models.base import Model
-from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.studies._labelling import ANY_MODEL, BINARY_ONLY, errors_left
-from bshmm_jax.sweeps.study import (
-    LENGTH,
-    PROBABILITY_BELOW_HALF,
-    SHARE,
-    Study,
+from bshmm_jax.studies._labelling import ANY_MODEL, BINARY_ONLY, errors_left, label_counts
+from bshmm_jax.studies.study import (
+    BELOW_HALF,
+    Axis,
+    Length,
+    Share,
     integer,
-    list_of,
     one_of,
 )
 
@@ -33,12 +32,12 @@ def symmetric_model(states: int, q: float, eps: Float[Array, ""]) -> Model:
 
 def kernel(
     key: PRNGKeyArray,
-    eps: Float[Array, ""],
-    q: float,
-    states: Sequence[int],
-    strategies: Sequence[str],
-    budgets: Sequence[float],
-    length: int,
+    eps: Annotated[Axis, BELOW_HALF],
+    q: Annotated[float, BELOW_HALF],
+    states: Sequence[Annotated[int, integer(2, 8)]],
+    strategies: Sequence[Annotated[str, one_of(*ANY_MODEL, *BINARY_ONLY)]],
+    budgets: Sequence[Share],
+    length: Length,
 ) -> dict[str, Ratio]:
     """One chain for each number of states. A strategy that does not apply gives 0 / 0."""
     chain_key, site_key = jax.random.split(key)
@@ -50,7 +49,9 @@ def kernel(
         hidden, obs = bs.sample(chain_key, model, length)
         columns = [column for column, usable in enumerate(applies[row]) if usable]
         names = [strategies[column] for column in columns]
-        passive, active = errors_left(site_key, model, obs, hidden, names, budgets)
+        passive, active = errors_left(
+            site_key, model, obs, hidden, names, label_counts(budgets, length)
+        )
         before, after = before.at[row].set(passive), after.at[row, columns].set(active)
 
     counted = jnp.array(applies)[:, :, None]
@@ -64,7 +65,7 @@ def kernel(
     }
 
 
-def dims(settings: Mapping[str, Any]) -> Dims:
+def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
     if max(settings["states"]) > 2 and set(settings["strategies"]) <= set(BINARY_ONLY):
         raise ValueError(
             f"settings.strategies all need two states; add one of {', '.join(ANY_MODEL)}, "
@@ -73,17 +74,3 @@ def dims(settings: Mapping[str, Any]) -> Dims:
     models = {"states": settings["states"]}
     curves = {**models, "strategy": settings["strategies"], "budget": settings["budgets"]}
     return {"passive_error": models, "error": curves, "removed": curves, "behind_first": curves}
-
-
-STUDY = Study(
-    kernel,
-    axes={"eps": PROBABILITY_BELOW_HALF},
-    settings={
-        "q": PROBABILITY_BELOW_HALF,
-        "states": list_of(integer(2, 8)),
-        "strategies": list_of(one_of(*ANY_MODEL, *BINARY_ONLY)),
-        "budgets": list_of(SHARE),
-        "length": LENGTH,
-    },
-    dims=dims,
-)

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 
-from bshmm_jax.plots.studies._parts import (
+from bshmm_jax._style import tidy
+from bshmm_jax.studies._drawing import (
     MOST_BOUNDARIES,
     STRATEGY_STYLES,
     cell_edges,
     footnote,
     percent_curve,
 )
-from bshmm_jax.plots.sweep_results import tidy
 
 NOISE_TITLES = {
     "symmetric": "Symmetric noise",

@@ -1,24 +1,34 @@
 """Figure 1 of Allahverdyan & Galstyan (2014): domains, the gain of a query, and the error left."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax import ising
-from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.studies._sites import count, random_sites
-from bshmm_jax.sweeps.study import LENGTH, PROBABILITY_BELOW_HALF, Study, list_of, number, one_of
+from bshmm_jax._ratio import Ratio
+from bshmm_jax.studies._sites import count, random_sites
+from bshmm_jax.studies.study import (
+    BELOW_HALF,
+    COUPLING,
+    Axis,
+    Length,
+    one_of,
+)
 
 SIZES = (3, 5, 7, 9)
 STRATEGIES = ("map", "random", "active", "gain")
 
 
 def kernel(
-    key: PRNGKeyArray, eps: Float[Array, ""], J: float, length: int, strategies: Sequence[str]
+    key: PRNGKeyArray,
+    eps: Annotated[Axis, BELOW_HALF],
+    J: Annotated[float, COUPLING],
+    length: Length,
+    strategies: Sequence[Annotated[str, one_of(*STRATEGIES)]],
 ) -> dict[str, Ratio]:
     """One chain. Every strategy starts from the same MAP path, drawn uniformly among the ties."""
     chain_key, tie_key, site_key = jax.random.split(key, 3)
@@ -53,17 +63,9 @@ def kernel(
     }
 
 
-def dims(settings: Mapping[str, Any]) -> Dims:
+def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "domain_fraction": {"size": SIZES},
         "gain": {"spin": ["up", "down"]},
         "error": {"strategy": settings["strategies"]},
     }
-
-
-STUDY = Study(
-    kernel,
-    axes={"eps": PROBABILITY_BELOW_HALF},
-    settings={"J": number(0, 20), "length": LENGTH, "strategies": list_of(one_of(*STRATEGIES))},
-    dims=dims,
-)

@@ -1,7 +1,7 @@
 """How near each strategy comes to the optimal batch, and how that fares under wrong (J, h)."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax import ising
-from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.studies._labelling import errors_left
-from bshmm_jax.sweeps.study import (
+from bshmm_jax._ratio import Ratio
+from bshmm_jax.studies._labelling import errors_left, label_counts
+from bshmm_jax.studies.study import (
+    BELOW_HALF,
     COUPLING,
-    LENGTH,
-    PROBABILITY_BELOW_HALF,
-    SHARE,
-    Study,
-    list_of,
+    Axis,
+    Length,
+    Share,
     number,
 )
 
@@ -27,24 +26,31 @@ PLANNERS = ("optimal", "gain")
 
 def kernel(
     key: PRNGKeyArray,
-    eps: Float[Array, ""],
-    J: float,
-    budgets: Sequence[float],
-    factors: Sequence[float],
-    length: int,
+    eps: Annotated[Axis, BELOW_HALF],
+    J: Annotated[float, COUPLING],
+    budgets: Sequence[Share],
+    factors: Sequence[Annotated[float, number(0, 100)]],
+    length: Length,
 ) -> dict[str, Ratio]:
     """One chain. A wrong model both chooses the labels and decodes, at the middle budget."""
     chain_key, site_key = jax.random.split(key)
     h = ising.coupling(eps)
     model = bs.BinarySymmetricHMM.from_ising(J, h)
     states, obs = bs.sample(chain_key, model, length)
-    before, after = errors_left(site_key, model, obs, states, ("optimal", *RIVALS), budgets)
+    before, after = errors_left(
+        site_key, model, obs, states, ("optimal", *RIVALS), label_counts(budgets, length)
+    )
 
     def with_couplings(factor: Float[Array, " 2"]) -> Array:
         wrong = bs.BinarySymmetricHMM.from_ising(J * factor[0], h * factor[1])
-        return errors_left(site_key, wrong, obs, states, PLANNERS, [budgets[len(budgets) // 2]])[1][
-            :, 0
-        ]
+        return errors_left(
+            site_key,
+            wrong,
+            obs,
+            states,
+            PLANNERS,
+            label_counts([budgets[len(budgets) // 2]], length),
+        )[1][:, 0]
 
     scaled = jnp.array([pair for factor in factors for pair in ((factor, 1.0), (1.0, factor))])
     mistaken = jax.lax.map(with_couplings, scaled).reshape(len(factors), 2, -1)
@@ -54,7 +60,7 @@ def kernel(
     }
 
 
-def dims(settings: Mapping[str, Any]) -> Dims:
+def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "share_of_optimum": {"strategy": RIVALS, "budget": settings["budgets"]},
         "error_when_wrong": {
@@ -63,16 +69,3 @@ def dims(settings: Mapping[str, Any]) -> Dims:
             "factor": settings["factors"],
         },
     }
-
-
-STUDY = Study(
-    kernel,
-    axes={"eps": PROBABILITY_BELOW_HALF},
-    settings={
-        "J": COUPLING,
-        "budgets": list_of(SHARE),
-        "factors": list_of(number(0, 100)),
-        "length": LENGTH,
-    },
-    dims=dims,
-)

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bshmm_jax import ising
-from bshmm_jax.plots.studies._parts import MOST_BOUNDARIES, cell_edges, footnote, plain_log_ticks
-from bshmm_jax.plots.sweep_results import COLOURS, tidy
+from bshmm_jax._style import COLOURS, tidy
+from bshmm_jax.studies._drawing import MOST_BOUNDARIES, cell_edges, footnote, plain_log_ticks
 
 CUT_NEAR_Q = 0.1
 

@@ -1,16 +1,24 @@
 """Data from the couplings (J, h), decoded and labelled by someone who assumes others."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 import bshmm_jax as bs
-from bshmm_jax.sweeps.layout import Dims, Ratio
-from bshmm_jax.sweeps.studies._labelling import ANY_MODEL, errors_left
-from bshmm_jax.sweeps.study import COUPLING, LENGTH, SHARE, Study, integer, list_of, number, one_of
+from bshmm_jax._ratio import Ratio
+from bshmm_jax.studies._labelling import ANY_MODEL, errors_left, label_counts
+from bshmm_jax.studies.study import (
+    COUPLING,
+    Axis,
+    Length,
+    Share,
+    integer,
+    number,
+    one_of,
+)
 
 NOISES = ("symmetric", "asymmetric", "bursts")
 
@@ -31,16 +39,16 @@ def misreading_rates(
 
 def kernel(
     key: PRNGKeyArray,
-    J_assumed: Float[Array, ""],
-    h_assumed: Float[Array, ""],
-    J: float,
-    h: float,
-    noises: Sequence[str],
-    asymmetry: float,
-    burst_length: int,
-    strategies: Sequence[str],
-    budget: float,
-    length: int,
+    J_assumed: Annotated[Axis, COUPLING],
+    h_assumed: Annotated[Axis, COUPLING],
+    J: Annotated[float, COUPLING],
+    h: Annotated[float, COUPLING],
+    noises: Sequence[Annotated[str, one_of(*NOISES)]],
+    asymmetry: Annotated[float, number(-1, 1)],
+    burst_length: Annotated[int, integer(1, 10**8)],
+    strategies: Sequence[Annotated[str, one_of(*ANY_MODEL)]],
+    budget: Share,
+    length: Length,
 ) -> dict[str, Ratio]:
     """One hidden chain, read through each noise. The true model also knows where the bursts are."""
     chain_key, burst_key, noise_key, site_key = jax.random.split(key, 4)
@@ -55,7 +63,7 @@ def kernel(
         matches = jnp.stack([obs == 0, obs == 1], axis=1)
         evidence = jnp.where(matches, jnp.log1p(-rates), jnp.log(rates))
         return [
-            errors_left(site_key, model, seen, states, strategies, [budget])
+            errors_left(site_key, model, seen, states, strategies, label_counts([budget], length))
             for model, seen in [(assumed, obs), (truth, evidence)]
         ]
 
@@ -72,24 +80,7 @@ def kernel(
     }
 
 
-def dims(settings: Mapping[str, Any]) -> Dims:
+def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
     passive = {"noise": settings["noises"]}
     active = {**passive, "strategy": settings["strategies"]}
     return {"passive_error": passive, "passive_regret": passive, "error": active, "regret": active}
-
-
-STUDY = Study(
-    kernel,
-    axes={"J_assumed": COUPLING, "h_assumed": COUPLING},
-    settings={
-        "J": COUPLING,
-        "h": COUPLING,
-        "noises": list_of(one_of(*NOISES)),
-        "asymmetry": number(-1, 1),
-        "burst_length": integer(1, 10**8),
-        "strategies": list_of(one_of(*ANY_MODEL)),
-        "budget": SHARE,
-        "length": LENGTH,
-    },
-    dims=dims,
-)

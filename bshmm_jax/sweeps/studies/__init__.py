@@ -1,1 +1,0 @@
-"""The built-in studies. Each public module here is one, and defines `STUDY`."""
