@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int8, PyTree, UInt32
 from bshmm_jax._arrays import anywhere, is_traced, vary_like
 from bshmm_jax.kernels import native
 from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior, Rows
+from bshmm_jax.kernels.dispatch import Forms, dispatch
 from bshmm_jax.kernels.evidence import dense
 from bshmm_jax.kernels.scan import (
     best_paths,
@@ -39,9 +40,6 @@ Path = Int[AnyArray, "*batch N"]
 Seeds = UInt32[AnyArray, "*batch 2"]
 
 
-# Within `with compiling_for(platform)`, a program is known to be for that platform alone.
-compiling_for = jax.make_user_context(None)
-
 _identity = jax.jit(lambda x: x)
 
 
@@ -50,23 +48,13 @@ def is_compiling(arrays: PyTree) -> bool:
     return is_traced(arrays) or is_traced(_identity(False))
 
 
-def resolve(schedule: Any, arrays: PyTree) -> Schedule:
-    """Checks a schedule. "auto" becomes "native" if the arrays are known to be on a CPU.
-
-    Otherwise the choice waits until the program is compiled for a platform, and both are traced.
-    """
+def resolve(schedule: Any, arrays: PyTree = None) -> Schedule:
+    """Checks a schedule."""
     if schedule not in get_args(Schedule):
         raise ValueError(f"schedule is {schedule!r}; choose from {get_args(Schedule)}")
     if schedule == "native" and native.absence():
         raise ValueError(f'schedule is "native", but {native.absence()}')
-    if schedule != "auto" or native.absence():
-        return schedule
-    if compiling_for.value or is_compiling(arrays):
-        return "native" if compiling_for.value == "cpu" else "auto"
-    placed = [x for x in jax.tree.leaves(arrays) if isinstance(x, jax.Array)]
-    devices: list[Any] = [device for x in placed for device in x.sharding.device_set]
-    platforms = {device.platform for device in devices}
-    return "native" if (platforms or {jax.default_backend()}) == {"cpu"} else "auto"
+    return schedule
 
 
 def _run(
@@ -85,7 +73,7 @@ def _run(
 @partial(jax.jit, static_argnums=0)
 def _compiled(settings: tuple, operands: Operands) -> PyTree:
     operation, schedule, differentiable, options = *settings[:3], dict(settings[3])
-    kernel = None if native.absence() else getattr(native, operation.__name__, None)
+    kernel = getattr(native, operation.__name__, None)
     chains = [x for x in operands[0] if isinstance(x, Chain)]
     for chain in chains:
         chain.assert_shapes()
@@ -102,20 +90,17 @@ def _compiled(settings: tuple, operands: Operands) -> PyTree:
             one = jax.vmap(one, [x.batch_axes if isinstance(x, Chain) else 0 for x in arguments])
         return one(*arguments)
 
-    def by_platform(on_cpu: Callable, elsewhere: Callable, operands: Operands) -> PyTree:
-        if schedule in ("native", "sequential"):
-            return on_cpu(operands)
-        return lax.platform_dependent(operands, cpu=on_cpu, default=elsewhere)
-
-    def on_cpu(operands: Operands) -> PyTree:
-        if kernel is None or schedule in ("sequential", "blocked"):
-            return scans(operands, Scans.of(schedule, states, on_cpu=True))
-        return kernel(*operands[0], *operands[1], **options)
+    def form(on_cpu: bool) -> Callable:
+        return jax.jit(lambda operands, _: scans(operands, Scans.of(schedule, states, on_cpu)))
 
     @jax.custom_jvp
     def call(operands: Operands) -> PyTree:
-        elsewhere = partial(scans, how=Scans.of(schedule, states, on_cpu=False))
-        return by_platform(on_cpu, elsewhere, operands)
+        on_cpu, elsewhere = form(True), form(False)
+        portable = on_cpu
+        if kernel and schedule in ("auto", "native") and not native.absence():
+            on_cpu = jax.jit(lambda operands, _: kernel(*operands[0], *operands[1], **options))
+        likely = on_cpu if jax.default_backend() == "cpu" else elsewhere
+        return dispatch(Forms(on_cpu, elsewhere, likely, portable), operands)
 
     def to_differentiate(operands: Operands, on_cpu: bool) -> PyTree:
         how = Scans.of(schedule, states, on_cpu, derivative=True)
@@ -128,8 +113,8 @@ def _compiled(settings: tuple, operands: Operands) -> PyTree:
 
     @call.defjvp
     def differentiate(primals: tuple, tangents: tuple) -> PyTree:
-        here, there = (partial(to_differentiate, on_cpu=on_cpu) for on_cpu in (True, False))
-        return jax.jvp(partial(by_platform, here, there), primals, tangents)
+        on_cpu = jax.default_backend() == "cpu"
+        return jax.jvp(partial(to_differentiate, on_cpu=on_cpu), primals, tangents)
 
     arguments, shared = operands if differentiable else lax.stop_gradient(operands)
     return call((vary_like(arguments, operands), shared))

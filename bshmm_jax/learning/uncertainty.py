@@ -92,12 +92,12 @@ def _measured(problem: Problem, free: Free) -> _Curvature:
     scaled = isinstance(model, BinarySymmetricHMM) or "real" not in {
         constraint_of(model, name) for name in free
     }
-    if problem.schedule == "native" and scaled and not is_compiling(arrays):
+    if jax.default_backend() == "cpu" and scaled and not is_compiling(arrays):
         with jax.enable_x64(True):
             wide = jax.tree.map(
                 lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), arrays
             )
-            curvature, ok = _curvature(*wide, free, "native", True)
+            curvature, ok = _curvature(*wide, free, problem.schedule, True)
         curvature = jax.tree.map(lambda x: np.asarray(x).astype(model.dtype), curvature)
     else:
         curvature, ok = _curvature(*arrays, free, problem.schedule, False)

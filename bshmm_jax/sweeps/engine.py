@@ -10,7 +10,6 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bshmm_jax.kernels import compiling_for
 from bshmm_jax.kernels.random import PHILOX, with_key
 from bshmm_jax.sweeps import memory
 from bshmm_jax.sweeps.layout import REALIZATION, Grid, Parts, parameters_at, point_count
@@ -19,8 +18,7 @@ from bshmm_jax.sweeps.processes import on_writer
 
 def _prepared(realization: Callable[..., Parts]) -> Callable[..., Parts]:
     def on_these_devices(key: jax.Array, point: Any) -> Parts:
-        with compiling_for(jax.default_backend()):
-            return with_key(lambda key: realization(key, point), jax.random.key_data(key))
+        return with_key(lambda key: realization(key, point), jax.random.key_data(key))
 
     return on_these_devices
 
