@@ -37,13 +37,6 @@ class Frozen:
         vars(instance).update(fields)
         return instance
 
-    @classmethod
-    def _bound(cls, *values: Any, **named: Any) -> dict[str, Any]:
-        """A constructor's arguments, by the names of the fields."""
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature([inspect.Parameter(name, kind) for name in cls.fields])
-        return dict(signature.bind(*values, **named).arguments)
-
     def __setattr__(self, name: str, value: Any) -> None:
         raise dataclasses.FrozenInstanceError(f"cannot set {name}: build a new model instead")
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from bshmm_jax._arrays import parameter, vary_like
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.emissions.guide import Guide
-from bshmm_jax.emissions.independent import Weighted, at_least
+from bshmm_jax.emissions.independent import Weighted
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 Obs = Float[Array, " N"]
 
@@ -107,17 +107,18 @@ class Autoregressive(Emission):
         past = jnp.full(self.memory, self.means()[states[0], 0])
         return lax.scan(step, vary_like(past, pushes), (pushes, states))[1]
 
-    @classmethod
-    def features(cls, key: PRNGKeyArray, obs: Obs, guide: Guide) -> Float[Array, "N 2"]:
+    def features(self, key: PRNGKeyArray, obs: Obs) -> Float[Array, "N 2"]:
         return jnp.stack([obs, jnp.abs(jnp.diff(obs, prepend=obs[0]))], -1)
 
     @classmethod
-    def start(cls, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
-        flat = Gaussian.start(obs, weights, guide)
-        coefficients = jnp.zeros((len(flat.mean), guide.lags), obs.dtype)
+    def start(
+        cls, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED, lags: int = 1
+    ) -> Self:
+        flat = Gaussian.start(obs, weights, scales)
+        coefficients = jnp.zeros((len(flat.mean), lags), obs.dtype)
         return cls.unchecked(intercept=flat.mean, coefficients=coefficients, std=flat.std)
 
-    def update(self, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(self, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED) -> Self:
         """Weighted least squares for what the present coefficients leave unexplained."""
         (rows, whole), (misses, _) = _with_lags(obs, self.memory), self._misses(obs)
         data = Weighted(rows[:, :1], jnp.where(whole, weights, 0))
@@ -125,12 +126,12 @@ class Autoregressive(Emission):
         centre, bias = lags.mean(lags.x, 0.0), data.mean(misses, 0.0)
         past = lags.x - centre[None]
         scatter = jnp.einsum("nki,nkj->kij", lags.weights * past, past, precision="highest")
-        ridge = 1e-6 * jnp.diagonal(scatter, 0, 1, 2) + guide.scales.floor**2
+        ridge = 1e-6 * jnp.diagonal(scatter, 0, 1, 2) + scales.floor**2
         slope = lags.total(past * (misses - bias[None])[..., None])
         step = jnp.linalg.solve(scatter + jax.vmap(jnp.diag)(ridge), slope[..., None])[..., 0]
         left = misses - bias[None] - (past * step[None]).sum(-1)
         return self.replace(
             intercept=self.intercept + bias - (centre * step).sum(-1),
             coefficients=self.coefficients + step,
-            std=at_least(jnp.sqrt(data.mean(left**2, self.std**2)), guide.scales.floor, self.std),
+            std=jnp.sqrt(data.mean(left**2, self.std**2)),
         )

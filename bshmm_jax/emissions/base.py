@@ -1,21 +1,43 @@
 """What every emission family is."""
 
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from bshmm_jax._arrays import AnyArray, is_traced, parameter
 from bshmm_jax._pytrees import Frozen
-from bshmm_jax.emissions.constraints import CONSTRAINTS
-from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.emissions.constraints import CONSTRAINTS, at_least
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence, Weights
 
 # A location this many spreads from zero leaves float32 too few digits for the readings around it.
 FAR = 1024
+# A start gives each state this share of every site, so that none is empty.
+_DIFFUSE = 1e-4
+
+
+def options_of(method: Callable[..., Any]) -> list[str]:
+    """What a family's `start` or `update` takes besides `obs` and `weights`."""
+    return list(inspect.signature(method).parameters)[2:]
+
+
+def _called(method: Callable[..., Any], obs: Array, weights: Array, **options: Any) -> Any:
+    """`method`, given the options that it names, or all if it takes `**options`.
+
+    One that is not on offer keeps its default, or else is None.
+    """
+    taken = list(inspect.signature(method).parameters.values())[2:]
+    if not any(x.kind is x.VAR_KEYWORD for x in taken):
+        needed = (x.name for x in taken if x.name in options or x.default is x.empty)
+        options = {name: options.get(name) for name in needed}
+    return method(obs, weights, **options)
 
 
 class Emission(Frozen):
@@ -23,12 +45,14 @@ class Emission(Frozen):
 
     A subclass annotates its parameters, gives their `constraints` and defines `log_density`. That
     serves all inference, `fit_gradient`, standard errors and committees. `draw` adds sampling,
-    `cdf` adds `residuals`, `update` adds `fit_em`, and `start` with it adds `fit`.
+    `cdf` adds `residuals`, and `update` adds `fit` and `fit_em`. All are traced by JAX.
 
     Attributes:
         constraints: for each parameter "real" (the default), "positive", "probability", "simplex"
             (the last axis sums to 1), "covariance", or in the data's units "location" or "scale".
         shared: the parameters that have no axis of states. The others have it first.
+        joins_channels: whether a site is always a row, as a response followed by its inputs is.
+            A location or scale that has no axis of channels is in the units of the first.
 
     >>> import jax, bshmm_jax as bs
     >>> class Exponential(bs.emissions.Emission):
@@ -37,6 +61,9 @@ class Emission(Frozen):
     ...
     ...     def log_density(self, obs):
     ...         return jax.scipy.stats.expon.logpdf(obs[:, None], scale=1 / self.rate[None])
+    ...
+    ...     def update(self, obs, weights):
+    ...         return self.replace(rate=weights.sum(0) / (obs @ weights))
     >>> model = bs.EmissionHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Exponential([5.0, 0.2]))
     >>> bs.viterbi(model, [0.1, None, 0.2, 7.0, 3.1]).tolist()
     [0, 0, 0, 1, 1]
@@ -49,9 +76,8 @@ class Emission(Frozen):
     name: ClassVar[str | None] = None
     # Parameters that are given, and never learned.
     given: ClassVar[tuple[str, ...]] = ()
-    # Whether `log_density` takes NaN in any channel, and `update` heeds `guide.held`.
+    # Whether `log_density` takes NaN in any channel, as `start` and `update` then do.
     reads_gaps: ClassVar[bool] = False
-    heeds_held: ClassVar[bool] = False
     discrete: ClassVar[bool] = False
     # Whether the last axis of `obs` always holds channels, which name the states; or never does.
     joins_channels: ClassVar[bool] = False
@@ -60,9 +86,19 @@ class Emission(Frozen):
     # Why it is no law of the observations, if it is not.
     not_generative: ClassVar[str | None] = None
 
+    _signature: ClassVar[inspect.Signature]
+    __signature__: ClassVar[Any] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in cls.fields])
+        cls.__signature__ = signature if cls.__init__ is Emission.__init__ else None
+        cls._signature = signature
+
     def __init__(self, *values: Any, **named: Any) -> None:
-        arrays = {name: parameter(x, name) for name, x in self._bound(*values, **named).items()}
-        vars(self).update(arrays)
+        given = self._signature.bind(*values, **named).arguments
+        vars(self).update({name: parameter(x, name) for name, x in given.items()})
         self.check_shapes()
         arrays = dict(vars(self))
         for name, kind in self.constraints.items():
@@ -87,7 +123,7 @@ class Emission(Frozen):
         ):
             return False
         family = self.unchecked(**arrays)
-        narrowest = np.reshape(family.spread(), (-1, *family.site_shape)).min(0)
+        narrowest = np.reshape(family.spread(), (-1, *family._channels_of_location())).min(0)
         return bool(np.any(np.abs(family._level()) > FAR * narrowest))
 
     def _of_kind(self, kind: str) -> list[str]:
@@ -132,19 +168,121 @@ class Emission(Frozen):
         """P(each channel is at most its observation | state k); NaN at a gap."""
         raise self._lacks("give residuals", "cdf(obs)")
 
-    @classmethod
-    def start(cls, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        """Parameters from a rough guess at each site's state, given as for `update`."""
-        raise ValueError(
-            f"{cls.__name__} defines no start(obs, weights, guide), so bs.fit cannot begin; build "
-            "a model of your own and use bs.fit_gradient"
-        )
-
     def update(
-        self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide
+        self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], *_: Any, **options: Any
     ) -> Self:
-        """Parameters that raise Σ weights[t, k] log p(obs[t] | k). Gaps are NaN, or MISSING."""
-        raise self._lacks("be fitted by bs.fit_em", "update(obs, weights, guide)")
+        """The family with parameters that raise Σ weights[t, k] log p(obs[t] | k).
+
+        Gaps arrive as 1, with no weight. A parameter that comes out NaN, as for an empty state,
+        keeps its old value, and a "scale" stays above the data's resolution.
+
+        Args:
+            options: a subclass names those that it wants, usually none: the data's `scales`, a
+                `prior`, and the names of the parameters that are `held`.
+        """
+        raise self._lacks("be fitted by EM", "update(obs, weights)")
+
+    @classmethod
+    def start(
+        cls, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], *_: Any, **options: Any
+    ) -> Self:
+        """Parameters from a rough guess at each site's state, given as for `update`.
+
+        By default, the `update` of a `neutral` family with one number for each state and channel.
+        Override it only if `update` reads old parameters that have other shapes.
+
+        Args:
+            options: a subclass names those that it wants: the data's `scales`, and the `symbols`,
+                `components` and `lags` of `bs.fit`.
+        """
+        scales, states = options.get("scales", UNSCALED), weights.shape[1:]
+        shapes = {k: (() if k in cls.shared else states) + obs.shape[1:] for k in cls.fields}
+        for name, kind in cls.constraints.items():
+            shapes[name] += obs.shape[1:] if kind == "covariance" else ()
+        weights += _DIFFUSE * weights.sum(1, keepdims=True)
+        family = _called(cls.neutral(scales, **shapes).update, obs, weights, scales=scales)
+        return family._above(scales.floor)
+
+    @classmethod
+    def neutral(cls, scales: Scales, **shapes: tuple[int, ...]) -> Self:
+        """Valid parameters of these shapes, alike in all states and as wide as the data."""
+        family = cls.unchecked(**{name: jnp.zeros(shape) for name, shape in shapes.items()})
+
+        def value(name: str, shape: tuple[int, ...]) -> Any:
+            match family.constraint(name):
+                case "location":
+                    return family._in_units_of(name, scales.centre)
+                case "scale":
+                    return family._in_units_of(name, scales.extent / 4)
+                case "covariance":
+                    return jnp.eye(shape[-1])
+                case "simplex":
+                    return 1 / shape[-1]
+                case kind:
+                    return {"real": 0.0, "probability": 0.5, "positive": 1.0}[kind]
+
+        return cls.unchecked(**{k: jnp.full(x, value(k, x), float) for k, x in shapes.items()})
+
+    @classmethod
+    def from_guess(
+        cls, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], **options: Any
+    ) -> Self:
+        """`start`, as learners call it: with NaN at gaps, and every option."""
+        return _called(cls.start, *cls._without_gaps(obs, weights), **options)
+
+    def m_step(
+        self,
+        obs: Shaped[Array, "N ..."],
+        weights: Float[Array, "N K"],
+        scales: Scales = UNSCALED,
+        prior: Any = None,
+        held: tuple[str, ...] = (),
+    ) -> Self:
+        """`update`, as learners call it: with NaN at gaps, every option, and the guards."""
+        options = {"scales": scales, "prior": prior, "held": held}
+        new = _called(self.update, *self._without_gaps(obs, weights), **options)
+        new = jax.tree.map(lambda x, old: jnp.where(jnp.isfinite(x), x, old), new, self)
+        return new._above(scales.floor, **self.parameters())
+
+    @classmethod
+    def _without_gaps(cls, obs: Array, weights: Array) -> tuple[Array, Array]:
+        if cls.reads_gaps:
+            return obs, weights
+        gaps = jnp.isnan(obs)
+        weights = jnp.where(gaps.reshape(len(obs), -1).any(1, keepdims=True), 0, weights)
+        return jnp.where(gaps, 1, obs), weights
+
+    def _above(self, floor: Any, **old: Array) -> Self:
+        raised = {
+            name: at_least(vars(self)[name], self._in_units_of(name, floor), old.get(name, jnp.inf))
+            for name in self._of_kind("scale")
+        }
+        return self.replace(**raised)
+
+    def _has_channels(self, name: str, site: tuple[int, ...]) -> bool:
+        shape = vars(self)[name].shape[name not in self.shared :]
+        return shape[len(shape) - len(site) :] == site
+
+    def _in_units_of(self, name: str, by_channel: Any) -> Any:
+        """A value for each channel, as the parameter `name` meets it."""
+        return by_channel if self._has_channels(name, np.shape(by_channel)) else by_channel[0]
+
+    @property
+    def heeds_held(self) -> bool:
+        """Whether `update` can learn some parameters while others are held."""
+        return "held" in options_of(self.update)
+
+    def gibbs_step(
+        self,
+        key: PRNGKeyArray,
+        obs: Shaped[Array, "N ..."],
+        weights: Float[Array, "N K"],
+        scales: Scales,
+        prior: Any,
+        held: tuple[str, ...],
+    ) -> Self:
+        """A draw of the parameters given the states. Without it, committees take random walks."""
+        raise NotImplementedError
 
     def _lacks(self, use: str, method: str) -> ValueError:
         reason = self.not_generative or f"it defines no {method}"
@@ -196,10 +334,9 @@ class Emission(Frozen):
         """The family some way off, in coordinates that have no constraints."""
 
         def move(name: str) -> Array:
-            length = self.spread() if self.constraint(name) == "location" else floor
-            return CONSTRAINTS[self.constraint(name)].move(
-                self.parameters()[name], steps[name], length
-            )
+            kind = self.constraint(name)
+            length = self.spread() if kind == "location" else self._in_units_of(name, floor)
+            return CONSTRAINTS[kind].move(self.parameters()[name], steps[name], length)
 
         return self.replace(**{name: move(name) for name in steps})
 
@@ -212,15 +349,21 @@ class Emission(Frozen):
         """What each state emits on average, by which fitted states are put in order."""
         return None
 
-    @classmethod
-    def features(
-        cls, key: PRNGKeyArray, obs: Shaped[Array, "N ..."], guide: Guide
-    ) -> Float[Array, "N F"]:
-        """The observations as points, whose clusters are a guess at the states; NaN at a gap."""
-        return obs.reshape(len(obs), -1)
+    def features(self, key: PRNGKeyArray, obs: Shaped[Array, "N ..."]) -> Float[Array, "N F"]:
+        """The observations as points, whose clusters are a guess at the states; NaN at a gap.
 
-    def log_prior(self, guide: Guide) -> Any:
-        """The log-density that `guide.prior` gives to the parameters, up to a constant."""
+        Each state of this family was fitted to all of them. By default a point is the gradient of
+        its site's log-density in the parameters, so sites that pull the same way lie together.
+        """
+        one = self.replace(
+            **{k: x[:1] for k, x in self.parameters().items() if k not in self.shared}
+        )
+        still, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, one.parameters()))
+        scores = jax.jacfwd(lambda x: one.moved(unravel(x), 0.0).log_evidence(obs)[:, 0])(still)
+        return jnp.where(self.gaps(obs).reshape(-1, 1), jnp.nan, scores)
+
+    def log_prior(self, scales: Scales, prior: Any, held: tuple[str, ...]) -> Any:
+        """The log-density that `prior` gives to the parameters not held, up to a constant."""
         return 0.0
 
     def prior_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -229,20 +372,32 @@ class Emission(Frozen):
 
     def spread(self) -> Any:
         """(K, ...): the width of each state, in the data's units."""
-        return next((vars(self)[name] for name in self._of_kind("scale")), np.ones(self.site_shape))
+        return next(
+            (vars(self)[name] for name in self._of_kind("scale")),
+            np.ones(self._channels_of_location()),
+        )
+
+    def _channels_of_location(self) -> tuple[int, ...]:
+        whole = all(self._has_channels(k, self.site_shape) for k in self._of_kind("location"))
+        return self.site_shape if whole else ()
+
+    def located(self) -> np.ndarray:
+        """(*D,): the channels whose offset the family's locations can take up."""
+        site = self.site_shape
+        first = np.arange(math.prod(site)).reshape(site) == 0
+        return np.asarray(
+            (first | bool(self._channels_of_location())) & bool(self._of_kind("location"))
+        )
 
     def _level(self) -> np.ndarray:
         """(*D,): about where the readings lie."""
         location = np.asarray(vars(self)[self._of_kind("location")[0]], np.float64)
-        return np.asarray(location.reshape(-1, *self.site_shape).mean(0))
+        level = location.reshape(-1, *self._channels_of_location()).mean(0)
+        return np.where(self.located(), level, 0.0)
 
     def _response(self) -> Any:
         """How far a location moves when the readings move by 1."""
         return 1.0
-
-    @classmethod
-    def has_location(cls) -> bool:
-        return "location" in cls.constraints.values()
 
     def origin(self) -> np.ndarray:
         """(*D,): what to subtract from readings, in float64, before they are cast."""
@@ -256,9 +411,8 @@ class Emission(Frozen):
             return self
         arrays = {name: parameter(x, name) for name, x in vars(self).items()}
         for name in self._of_kind("location"):
-            arrays[name] = (
-                arrays[name] + np.broadcast_to(offset, arrays[name].shape) * self._response()
-            )
+            step = np.broadcast_to(self._in_units_of(name, offset), arrays[name].shape)
+            arrays[name] = arrays[name] + step * self._response()
         return self.unchecked(**self._stored(arrays))
 
 

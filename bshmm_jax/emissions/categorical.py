@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 from bshmm_jax._arrays import AnyArray, code_rule, encode, index_dtype, is_code
 from bshmm_jax.emissions import dirichlet
 from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.emissions.scales import Scales
 from bshmm_jax.kernels.chain import Evidence, Symbols, Weights
 from bshmm_jax.kernels.evidence import count_symbols, dense, look_up
 from bshmm_jax.kernels.states import draw
@@ -101,41 +101,42 @@ class Categorical(Emission):
         rows = self.probabilities.reshape(self.num_states, -1, self.num_symbols)
         return (rows * jnp.arange(self.num_symbols)[None, None]).sum(-1)
 
-    @classmethod
-    def features(cls, key: PRNGKeyArray, obs: Codes, guide: Guide) -> Float[Array, "N F"]:
+    def features(self, key: PRNGKeyArray, obs: Codes) -> Float[Array, "N F"]:
         """Symbols have no order, so each gets a point at random."""
-        codes, points = encode(obs, guide.symbols), jax.random.normal(key, (3, guide.symbols))
-        return look_up(points, codes, jnp.nan).reshape(len(obs), -1)
+        points = jax.random.normal(key, (3, self.num_symbols))
+        return look_up(points, encode(obs, self.num_symbols), jnp.nan).reshape(len(obs), -1)
 
     @classmethod
-    def start(cls, obs: Codes, weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def start(cls, obs: Codes, weights: Float[Array, "N K"], symbols: int = 2) -> Self:
         """Part of each row is the data's own frequencies, since a zero would stay zero."""
-        counts = _counts(obs, weights, guide.symbols)
+        counts = _counts(obs, weights, symbols)
         overall = dirichlet.normalised(counts.sum(0, keepdims=True) + 0.1, 0)
         return cls.unchecked(
             probabilities=0.8 * dirichlet.normalised(counts, overall) + 0.2 * overall
         )
 
-    def update(self, obs: Codes, weights: Float[Array, "N K"], guide: Guide) -> Self:
-        counts, prior = (
-            _counts(obs, weights, self.num_symbols),
-            guide.prior and guide.prior.emission,
-        )
-        return self.replace(probabilities=dirichlet.mode(counts, prior, self.probabilities))
+    def update(self, obs: Codes, weights: Float[Array, "N K"], prior: Any = None) -> Self:
+        counts = _counts(obs, weights, self.num_symbols)
+        mode = dirichlet.mode(counts, prior and prior.emission, self.probabilities)
+        return self.replace(probabilities=mode)
 
-    def redraw(
-        self, key: PRNGKeyArray, obs: Codes, weights: Float[Array, "N K"], guide: Guide
+    def gibbs_step(
+        self,
+        key: PRNGKeyArray,
+        obs: Codes,
+        weights: Float[Array, "N K"],
+        scales: Scales,
+        prior: Any,
+        held: tuple[str, ...],
     ) -> Self:
         counts = _counts(obs, weights, self.num_symbols)
-        return self.replace(probabilities=dirichlet.draw(key, counts, guide.prior.emission))
+        return self.replace(probabilities=dirichlet.draw(key, counts, prior.emission))
 
     def prior_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"emission": self.probabilities.shape}
 
-    def log_prior(self, guide: Guide) -> Any:
-        return (
-            0.0 if guide.held else dirichlet.log_density(self.probabilities, guide.prior.emission)
-        )
+    def log_prior(self, scales: Scales, prior: Any, held: tuple[str, ...]) -> Any:
+        return 0.0 if held else dirichlet.log_density(self.probabilities, prior.emission)
 
     @staticmethod
     def outcomes(members: "Categorical") -> Float[Array, "members K D M"]:

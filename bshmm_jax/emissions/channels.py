@@ -11,15 +11,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 Obs = Float[Array, "N D"]
 
 
-def _narrowed(guide: Guide, columns: int | slice) -> Guide:
-    return guide._replace(
-        scales=jax.tree.map(lambda x: x[columns], guide.scales), prior=None, held=frozenset()
-    )
+def _narrowed(scales: Scales, columns: int | slice) -> Scales:
+    return Scales(*(x[columns] if np.ndim(x) else x for x in scales))
 
 
 class Channels(Emission):
@@ -121,23 +119,27 @@ class Channels(Emission):
         known = [means for x in self.emissions if (means := x.means()) is not None]
         return jnp.concatenate(known, 1) if known else None
 
-    @classmethod
-    def features(cls, key: PRNGKeyArray, obs: Obs, guide: Guide) -> Float[Array, "N F"]:
-        parts = (
-            x.features(key, obs[:, d], _narrowed(guide, d)) for d, x in enumerate(guide.families)
-        )
-        return jnp.concatenate(list(parts), 1)
+    def features(self, key: PRNGKeyArray, obs: Obs) -> Float[Array, "N F"]:
+        return jnp.concatenate([x.features(key, obs[:, own]) for x, own in self._columns()], 1)
 
     @classmethod
-    def start(cls, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def start(
+        cls,
+        obs: Obs,
+        weights: Float[Array, "N K"],
+        families: tuple[type[Emission], ...] = (),
+        scales: Scales = UNSCALED,
+        **sizes: Any,
+    ) -> Self:
         parts = (
-            x.start(obs[:, d], weights, _narrowed(guide, d)) for d, x in enumerate(guide.families)
+            x.from_guess(obs[:, d], weights, scales=_narrowed(scales, d), **sizes)
+            for d, x in enumerate(families)
         )
         return cls.unchecked(emissions=tuple(parts))
 
-    def update(self, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(self, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED) -> Self:
         return self._with(
-            x.update(obs[:, own], weights, _narrowed(guide, own)) for x, own in self._columns()
+            x.m_step(obs[:, own], weights, _narrowed(scales, own)) for x, own in self._columns()
         )
 
     def parameters(self) -> dict[str, Any]:
@@ -165,6 +167,9 @@ class Channels(Emission):
 
     def renamed(self, order: Int[Array, " K"]) -> Self:
         return self._with(x.renamed(order) for x in self.emissions)
+
+    def located(self) -> np.ndarray:
+        return np.concatenate([np.ravel(x.located()) for x in self.emissions])
 
     def origin(self) -> np.ndarray:
         return np.concatenate([np.ravel(x.origin()) for x in self.emissions])

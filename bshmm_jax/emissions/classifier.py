@@ -3,11 +3,10 @@
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import require
 from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.guide import Guide
 
 Rows = Float[Array, "N K"]
 
@@ -20,8 +19,11 @@ class Columns(Emission):
     def renamed(self, order: Int[Array, " K"]) -> Self:
         return self
 
-    def update(self, obs: Rows, weights: Rows, guide: Guide) -> Self:
+    def update(self, obs: Rows, weights: Rows) -> Self:
         return self
+
+    def features(self, key: PRNGKeyArray, obs: Rows) -> Rows:
+        return obs
 
 
 class Classifier(Columns):
@@ -72,8 +74,8 @@ class Classifier(Columns):
         return jnp.where(obs > 0, jnp.log(jnp.where(obs > 0, obs, 1) / self.prior[None]), -jnp.inf)
 
     @classmethod
-    def start(cls, obs: Rows, weights: Rows, guide: Guide) -> Self:
-        shares = jnp.maximum(guide.scales.centre, 1e-6)
+    def start(cls, obs: Rows, weights: Rows) -> Self:
+        shares = jnp.maximum(jnp.average(obs, 0, weights.sum(1)), 1e-6)
         return cls.unchecked(prior=shares / shares.sum())
 
 
@@ -99,5 +101,5 @@ class LogLikelihoods(Columns):
         return obs
 
     @classmethod
-    def start(cls, obs: Rows, weights: Rows, guide: Guide) -> Self:
+    def start(cls, obs: Rows, weights: Rows) -> Self:
         return cls.unchecked(like=jnp.zeros_like(obs[0]))

@@ -69,6 +69,11 @@ def _move_scale(value: Value, step: Value, floor: Any) -> Value:
     return value + height * jnp.expm1(step)
 
 
+def at_least(value: Value, floor: Any, old: Any = jnp.inf) -> Value:
+    """A spread that has not fallen below the floor, unless the old one was below it already."""
+    return jnp.maximum(value, jnp.minimum(jnp.broadcast_to(floor, value.shape), old))
+
+
 def _all_but_the_largest(value: Value) -> Bool[Array, "*shape"]:
     largest = jax.nn.one_hot(value.argmax(-1), value.shape[-1], dtype=bool)
     return ~largest & (value > _NEGLIGIBLE)

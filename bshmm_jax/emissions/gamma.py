@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax.scipy import special, stats
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax.emissions.guide import Guide
-from bshmm_jax.emissions.independent import Independent, Terms, Weighted, at_least
+from bshmm_jax.emissions.independent import Independent, Terms, Weighted
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 # Beyond this shape the first guess is better than float32 can make Newton's steps.
 _LARGEST_SHAPE_TO_REFINE = 50
@@ -51,19 +51,22 @@ class Gamma(Independent):
         values = scale * jax.random.gamma(key, shape, dtype=shape.dtype)
         return jnp.maximum(values, jnp.finfo(values.dtype).tiny)
 
-    @classmethod
-    def features(
-        cls, key: PRNGKeyArray, obs: Float[Array, "N *D"], guide: Guide
-    ) -> Float[Array, "N F"]:
+    def features(self, key: PRNGKeyArray, obs: Float[Array, "N *D"]) -> Float[Array, "N F"]:
         return jnp.cbrt(obs).reshape(len(obs), -1)  # nearly normal, by Wilson and Hilferty
 
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        level = jnp.maximum(guide.scales.centre, guide.scales.floor)
+    def start(
+        cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
+        level = jnp.maximum(scales.centre, scales.extent / 100)
         level = jnp.broadcast_to(level, (weights.shape[1], *obs.shape[1:]))
-        return cls.unchecked(mean=level, std=level).update(obs, weights, guide)
+        return cls.unchecked(mean=level, std=level).m_step(obs, weights, scales)
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(
+        self,
+        obs: Float[Array, "N *D"],
+        weights: Float[Array, "N K"],
+    ) -> Self:
         """The shape a solves ln a - ψ(a) = ln E x - E ln x (Minka, 2002)."""
         data = Weighted.of(obs, weights)
         mean = data.mean(data.x, self.mean)
@@ -74,5 +77,5 @@ class Gamma(Independent):
             miss = jnp.log(shape) - special.digamma(shape) - gap
             better = 1 / (1 / shape + miss / (shape - shape**2 * special.polygamma(1, shape)))
             shape = jnp.where(shape < _LARGEST_SHAPE_TO_REFINE, better, shape)
-        std = at_least(mean / jnp.sqrt(shape), guide.scales.floor, self.std)
+        std = mean / jnp.sqrt(shape)
         return self.replace(mean=mean, std=jnp.where(data.size > 0, std, self.std))

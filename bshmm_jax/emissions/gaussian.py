@@ -9,8 +9,9 @@ from jax.scipy import stats
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import AnyArray
-from bshmm_jax.emissions.guide import Guide
-from bshmm_jax.emissions.independent import Independent, PerState, Terms, Weighted, at_least
+from bshmm_jax.emissions.constraints import at_least
+from bshmm_jax.emissions.independent import Independent, PerState, Terms, Weighted
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence, Normal
 
 # Each density cuts the line at these many standard deviations from its mean.
@@ -35,7 +36,6 @@ class Gaussian(Independent):
 
     name: ClassVar[str] = "gaussian"
     constraints: ClassVar[dict[str, str]] = {"mean": "location", "std": "scale"}
-    heeds_held: ClassVar[bool] = True
 
     def evidence(self, obs: Float[AnyArray, "..."]) -> Evidence:
         return Normal(self.mean, self.std, obs)
@@ -51,73 +51,79 @@ class Gaussian(Independent):
         return self.mean[states] + self.std[states] * noise
 
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        data, scales = Weighted.of(obs, weights), guide.scales
-        mean = data.mean(data.x, scales.centre[None])
-        std = jnp.sqrt(data.mean((data.x - mean[None]) ** 2, scales.noise[None] ** 2))
-        return cls.unchecked(mean=mean, std=at_least(std, scales.noise / 2))
+    def start(
+        cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
+        data = Weighted.of(obs, weights)
+        mean = data.mean(data.x, jnp.broadcast_to(scales.centre, data.size.shape))
+        noise = jnp.broadcast_to(scales.noise, mean.shape)
+        std = jnp.sqrt(data.mean((data.x - mean[None]) ** 2, noise**2))
+        return cls.unchecked(mean=mean, std=at_least(std, noise / 2))
 
-    def _prior(self, guide: Guide, name: str, default: Array) -> PerState:
-        value = getattr(guide.prior, name)
+    def _given(self, value: Any, default: Any) -> PerState:
         return jnp.broadcast_to(default if value is None else value, self.mean.shape)
 
-    def _best_mean(self, data: Weighted, guide: Guide) -> tuple[PerState, PerState]:
+    def _best_mean(self, data: Weighted, scales: Scales, prior: Any) -> tuple[PerState, PerState]:
         """The mean's mode given the std, and as how many observations it is known."""
         count, shift = data.size, data.total(data.x - self.mean[None])
-        if guide.prior is not None:
-            weight = (self.std / self._prior(guide, "mean_std", guide.scales.extent)) ** 2
-            shift += weight * (self._prior(guide, "mean", guide.scales.centre) - self.mean)
+        if prior is not None:
+            weight = (self.std / self._given(prior.mean_std, scales.extent)) ** 2
+            shift += weight * (self._given(prior.mean, scales.centre) - self.mean)
             count += weight
         return self.mean + shift / jnp.where(count > 0, count, 1), count
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(
+        self,
+        obs: Float[Array, "N *D"],
+        weights: Float[Array, "N K"],
+        scales: Scales = UNSCALED,
+        prior: Any = None,
+        held: tuple[str, ...] = (),
+    ) -> Self:
         data = Weighted.of(obs, weights)
-        mean = self.mean if "mean" in guide.held else self._best_mean(data, guide)[0]
+        mean = self.mean if "mean" in held else self._best_mean(data, scales, prior)[0]
         squares, count = data.total((data.x - mean[None]) ** 2), data.size
-        if guide.prior is not None:
+        if prior is not None:
             # By default the imagined spread yields to a narrower state's own, once that is known.
-            noise = guide.scales.noise[None]
+            noise = jnp.broadcast_to(scales.noise, mean.shape)
             own = jnp.sqrt((squares + noise**2 / count) / count)
-            squares += guide.prior.emission * self._prior(guide, "std", jnp.fmin(noise, own)) ** 2
-            count += guide.prior.emission + 2  # the mode of an inverse-gamma variance
-        std = at_least(jnp.sqrt(squares / count), guide.scales.floor, self.std)
-        return self.replace(mean=mean, std=jnp.where(count > 0, std, self.std))
+            squares += prior.emission * self._given(prior.std, jnp.fmin(noise, own)) ** 2
+            count += prior.emission + 2  # the mode of an inverse-gamma variance
+        return self.replace(mean=mean, std=jnp.sqrt(squares / count))
 
-    def redraw(
+    def gibbs_step(
         self,
         key: PRNGKeyArray,
         obs: Float[Array, "N *D"],
         weights: Float[Array, "N K"],
-        guide: Guide,
+        scales: Scales,
+        prior: Any,
+        held: tuple[str, ...],
     ) -> Self:
-        """A Gibbs step for the mean and then for the std, which is raised to the floor."""
-        data, mean, (for_mean, for_std) = (
-            Weighted.of(obs, weights),
-            self.mean,
-            jax.random.split(key),
-        )
-        if "mean" not in guide.held:
-            mode, count = self._best_mean(data, guide)
-            mean = (
-                mode + self.std * jax.random.normal(for_mean, mean.shape, mean.dtype) / count**0.5
-            )
-        imagined = guide.prior.emission * self._prior(guide, "std", guide.scales.noise) ** 2
-        chance = jax.random.chisquare(for_std, data.size + guide.prior.emission, dtype=mean.dtype)
+        """Draws the mean and then the std, which is raised to the floor."""
+        data, mean = Weighted.of(obs, weights), self.mean
+        for_mean, for_std = jax.random.split(key)
+        if "mean" not in held:
+            mode, count = self._best_mean(data, scales, prior)
+            noise = jax.random.normal(for_mean, mean.shape, mean.dtype)
+            mean = mode + self.std * noise / count**0.5
+        imagined = prior.emission * self._given(prior.std, scales.noise) ** 2
+        chance = jax.random.chisquare(for_std, data.size + prior.emission, dtype=mean.dtype)
         std = jnp.sqrt((data.total((data.x - mean[None]) ** 2) + imagined) / chance)
-        std = jnp.where(jnp.isfinite(std), at_least(std, guide.scales.floor), self.std)
+        std = jnp.where(jnp.isfinite(std), at_least(std, scales.floor), self.std)
         return self.replace(mean=mean, std=std)
 
     def prior_shapes(self) -> dict[str, tuple[int, ...]]:
         return dict.fromkeys(("emission", "mean", "mean_std", "std"), self.mean.shape)
 
-    def log_prior(self, guide: Guide) -> Any:
+    def log_prior(self, scales: Scales, prior: Any, held: tuple[str, ...]) -> Any:
         value: Any = 0.0
-        scales, strength = guide.scales, guide.prior.emission
-        if "mean" not in guide.held:
-            shift = self.mean - self._prior(guide, "mean", scales.centre)
-            value -= ((shift / self._prior(guide, "mean_std", scales.extent)) ** 2).sum() / 2
-        if "std" not in guide.held:
-            ratio = self._prior(guide, "std", jnp.minimum(scales.noise[None], self.std)) / self.std
+        if "mean" not in held:
+            shift = self.mean - self._given(prior.mean, scales.centre)
+            value -= ((shift / self._given(prior.mean_std, scales.extent)) ** 2).sum() / 2
+        if "std" not in held:
+            own = jnp.minimum(jnp.broadcast_to(scales.noise, self.std.shape), self.std)
+            ratio, strength = self._given(prior.std, own) / self.std, prior.emission
             value -= ((strength + 2) * jnp.log(self.std) + strength * ratio**2 / 2).sum()
         return value
 

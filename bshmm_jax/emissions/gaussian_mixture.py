@@ -8,9 +8,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax.emissions import dirichlet
 from bshmm_jax.emissions.base import Emission
+from bshmm_jax.emissions.constraints import at_least
 from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.emissions.guide import Guide
-from bshmm_jax.emissions.independent import at_least
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 
 class GaussianMixture(Emission):
@@ -81,9 +81,18 @@ class GaussianMixture(Emission):
         component = jax.random.categorical(for_component, jnp.log(self.weight)[states])
         return self._components().draw(for_noise, states * self.mean.shape[1] + component)
 
+    def features(self, key: PRNGKeyArray, obs: Float[Array, "N *D"]) -> Float[Array, "N F"]:
+        return obs.reshape(len(obs), -1)
+
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        whole, size = Gaussian.start(obs, weights, guide), guide.components
+    def start(
+        cls,
+        obs: Float[Array, "N *D"],
+        weights: Float[Array, "N K"],
+        scales: Scales = UNSCALED,
+        components: int = 2,
+    ) -> Self:
+        whole, size = Gaussian.start(obs, weights, scales), components
         offsets = (
             2 * jnp.arange(size, dtype=obs.dtype).reshape(1, -1, *[1] * (obs.ndim - 1)) + 1
         ) / size - 1
@@ -92,13 +101,13 @@ class GaussianMixture(Emission):
         return cls.unchecked(
             weight=jnp.full(mean.shape[:2], 1 / size, mean.dtype),
             mean=mean,
-            std=at_least(std, guide.scales.floor),
+            std=at_least(std, scales.floor),
         )
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"]) -> Self:
         shares = weights[..., None] * jax.nn.softmax(self._terms(obs))
         shares = jnp.where(self.gaps(obs).reshape(-1, 1, 1), 0, shares)
-        parts = self._components().update(obs, shares.reshape(len(obs), -1), Guide(guide.scales))
+        parts = self._components().update(obs, shares.reshape(len(obs), -1))
         mean, std = (x.reshape(self.mean.shape) for x in (parts.mean, parts.std))
         return self.replace(
             weight=dirichlet.normalised(shares.sum(0), self.weight), mean=mean, std=std

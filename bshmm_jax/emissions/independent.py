@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from bshmm_jax.emissions.base import Emission
 
@@ -57,6 +57,9 @@ class Independent(Emission):
     def means(self) -> Float[Array, "K D"]:
         return vars(self)[self.fields[0]].reshape(self.num_states, -1)
 
+    def features(self, key: PRNGKeyArray, obs: Float[Array, "N *D"]) -> Float[Array, "N F"]:
+        return obs.reshape(len(obs), -1)
+
 
 class Counts(Independent):
     """A family of the whole numbers from 0."""
@@ -70,8 +73,7 @@ class Counts(Independent):
     def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
         return jnp.isnan(obs) | ((obs >= 0) & (obs < jnp.inf) & (obs == jnp.round(obs)))
 
-    @classmethod
-    def features(cls, key: Array, obs: Float[Array, "N *D"], guide: object) -> Float[Array, "N F"]:
+    def features(self, key: PRNGKeyArray, obs: Float[Array, "N *D"]) -> Float[Array, "N F"]:
         return jnp.sqrt(obs).reshape(len(obs), -1)
 
 
@@ -104,8 +106,3 @@ class Weighted(NamedTuple):
         first, second = jax.jvp(slope, (jnp.log(value),), (jnp.ones_like(value),))
         step = first / jnp.maximum(-second, 2 * jnp.abs(first))
         return value * jnp.exp(jnp.nan_to_num(step))
-
-
-def at_least(value: Float[Array, "..."], floor: Array, old: Array | float = jnp.inf) -> Array:
-    """A spread that has not fallen below the floor, unless the old one was below it already."""
-    return jnp.maximum(value, jnp.minimum(jnp.broadcast_to(floor, value.shape), old))

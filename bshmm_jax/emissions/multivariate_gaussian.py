@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from bshmm_jax._arrays import AnyArray, namespace
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence, Weights
 
 Obs = Float[Array, "N D"]
@@ -114,12 +114,15 @@ class MultivariateGaussian(Emission):
         root = jnp.linalg.cholesky(self.covariance)
         return self.mean[states] + _einsum("nij,nj->ni", root[states], noise)
 
+    def features(self, key: PRNGKeyArray, obs: Obs) -> Obs:
+        return obs
+
     @classmethod
-    def start(cls, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
-        apart = Gaussian.start(obs, weights, guide)
+    def start(cls, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED) -> Self:
+        apart = Gaussian.start(obs, weights, scales)
         return cls.unchecked(mean=apart.mean, covariance=jax.vmap(jnp.diag)(apart.std**2))
 
-    def update(self, obs: Obs, weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(self, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED) -> Self:
         weights = jnp.where(self.gaps(obs), 0, weights)
         count = weights.sum(0)[:, None]
         shares = weights / jnp.where(count > 0, count, 1).T
@@ -137,7 +140,9 @@ class MultivariateGaussian(Emission):
         whole = jnp.nan_to_num(obs)[:, None]
         mean, scatter = lax.cond(self._is_patchy(obs), completed, lambda: moments(whole))
         variance = jnp.diagonal(scatter, 0, 1, 2)
-        least = jnp.maximum(guide.scales.floor[None] ** 2, _LEAST_OWN_VARIANCE * variance)
+        least = jnp.maximum(
+            jnp.broadcast_to(scales.floor, variance.shape) ** 2, _LEAST_OWN_VARIANCE * variance
+        )
         covariance = (scatter + scatter.mT) / 2 + jax.vmap(jnp.diag)(least)
         return self.replace(
             mean=mean, covariance=jnp.where(count[..., None] > 0, covariance, self.covariance)

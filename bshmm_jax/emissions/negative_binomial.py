@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax.scipy import special, stats
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.emissions.independent import Counts, Terms, Weighted
 from bshmm_jax.emissions.poisson import Poisson
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 # Past the upper limit, float32 cannot tell a better value.
 _FITTED_DISPERSION = 1e-3, 1e3
@@ -47,13 +47,15 @@ class NegativeBinomial(Counts):
         return jax.random.poisson(for_count, rate).astype(rate.dtype)
 
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        mean = Poisson.start(obs, weights, guide).rate
+    def start(
+        cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
+        mean = Poisson.start(obs, weights, scales).rate
         return cls.unchecked(mean=mean, dispersion=jnp.full_like(mean, 5))
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"]) -> Self:
         data = Weighted.of(obs, weights)
-        new = self.replace(mean=Poisson.unchecked(rate=self.mean).update(obs, weights, guide).rate)
+        new = self.replace(mean=Poisson.unchecked(rate=self.mean).update(obs, weights).rate)
         dispersion = data.newton_step(
             lambda value: new.replace(dispersion=value)._beside_sites()._log_pdf(data.x),
             self.dispersion,

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax.scipy import stats
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.emissions.independent import Counts, Terms, Weighted
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 # A state that shows only zeros has a rate of 0, which no gradient could leave.
 _LEAST_FITTED_RATE = 1e-9
@@ -38,11 +38,14 @@ class Poisson(Counts):
         return jax.random.poisson(key, self.rate[states]).astype(self.rate.dtype)
 
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        data, overall = Weighted.of(obs, weights), guide.scales.centre[None]
+    def start(
+        cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
+        data = Weighted.of(obs, weights)
+        overall = jnp.broadcast_to(scales.centre, data.size.shape)
         return cls.unchecked(rate=data.mean(data.x, overall) + overall / 100 + _LEAST_FITTED_RATE)
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"]) -> Self:
         data = Weighted.of(obs, weights)
         rate = self.rate + data.mean(data.x - self.rate[None], 0.0)
         return self.replace(rate=jnp.maximum(rate, _LEAST_FITTED_RATE))

@@ -7,8 +7,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import AnyArray, namespace
 from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.emissions.guide import Guide
-from bshmm_jax.emissions.independent import Independent, Terms, Weighted, at_least
+from bshmm_jax.emissions.independent import Independent, Terms, Weighted
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence
 
 
@@ -30,7 +30,6 @@ class SharedGaussian(Independent):
     name: ClassVar[str] = "shared-gaussian"
     constraints: ClassVar[dict[str, str]] = {"mean": "location", "std": "scale"}
     shared: ClassVar[tuple[str, ...]] = ("std",)
-    heeds_held: ClassVar[bool] = True
 
     def check_shapes(self) -> None:
         super().check_shapes()
@@ -59,17 +58,21 @@ class SharedGaussian(Independent):
         return self._apart().draw(key, states)
 
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        mean = Gaussian.start(obs, weights, guide).mean
-        return cls.unchecked(mean=mean, std=guide.scales.noise).update(obs, weights, guide)
+    def start(
+        cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
+        mean = Gaussian.start(obs, weights, scales).mean
+        noise = jnp.broadcast_to(scales.noise, obs.shape[1:])
+        return cls.unchecked(mean=mean, std=noise).m_step(obs, weights, scales)
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(
+        self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], held: tuple[str, ...] = ()
+    ) -> Self:
         data, mean = Weighted.of(obs, weights), self.mean
-        if "mean" not in guide.held:
+        if "mean" not in held:
             mean += data.mean(data.x - mean[None], 0.0)
         count = data.size.sum(0)
         std = jnp.sqrt(data.total((data.x - mean[None]) ** 2).sum(0) / count)
-        std = jnp.where(count > 0, at_least(std, guide.scales.floor, self.std), self.std)
         return self.replace(mean=mean, std=std)
 
     @staticmethod

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax.scipy import special, stats
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from bshmm_jax.emissions.constraints import at_least
 from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.emissions.guide import Guide
-from bshmm_jax.emissions.independent import Independent, Terms, Weighted, at_least
+from bshmm_jax.emissions.independent import Independent, Terms, Weighted
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 # Past the upper limit the law is as good as normal, and float32 cannot tell a better value.
 _FITTED_DF = 0.5, 100.0
@@ -45,18 +46,22 @@ class StudentT(Independent):
         return self.loc[states] + self.scale[states] * jax.random.t(key, df, df.shape, df.dtype)
 
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
-        normal = Gaussian.start(obs, weights, guide)
+    def start(
+        cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
+        normal = Gaussian.start(obs, weights, scales)
         return cls.unchecked(loc=normal.mean, scale=normal.std, df=jnp.full_like(normal.std, 5))
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(
+        self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
         """A t is a normal of random precision, so each site counts by its expected precision."""
         data, old = Weighted.of(obs, weights), self._beside_sites()
         precision = (old.df + 1) / (old.df + ((data.x - old.loc) / old.scale) ** 2)
         trusted = data._replace(weights=data.weights * precision)
         loc = self.loc + trusted.mean(data.x - old.loc, 0.0)
         scale = jnp.sqrt(trusted.mean((data.x - loc[None]) ** 2, self.scale**2))
-        scale = at_least(scale, guide.scales.floor, self.scale)
+        scale = at_least(scale, scales.floor, self.scale)
         z = (data.x - loc[None]) / scale[None]
         df = data.newton_step(lambda df: stats.t.logpdf(z, df[None]), self.df)
         return self.replace(loc=loc, scale=scale, df=jnp.clip(df, *_FITTED_DF))

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from bshmm_jax._arrays import AnyArray, one_number
 from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.guide import Guide
+from bshmm_jax.emissions.scales import Scales
 from bshmm_jax.kernels.chain import Evidence, Symbols, Weights
 from bshmm_jax.kernels.evidence import dense
 
@@ -37,6 +37,7 @@ class Tempered(Emission):
     power: Float[Array, ""]
 
     name: ClassVar[str] = "tempered"
+    reads_gaps: ClassVar[bool] = True
     not_generative: ClassVar[str] = (
         "tempered evidence is no law of the observations; use its .emission"
     )
@@ -56,7 +57,7 @@ class Tempered(Emission):
     site_shape = property(lambda self: self.emission.site_shape)
     num_symbols = property(lambda self: self.emission.num_symbols)
     memory = property(lambda self: self.emission.memory)
-    heeds_held = property(lambda self: self.emission.heeds_held)  # type: ignore[assignment]
+    heeds_held = property(lambda self: self.emission.heeds_held)
     names_states = property(lambda self: self.emission.names_states)  # type: ignore[assignment]
 
     def alphabets(self) -> list[int]:
@@ -83,9 +84,12 @@ class Tempered(Emission):
         return _raised(own, self.power)
 
     def update(
-        self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], guide: Guide
+        self, obs: Shaped[Array, "N ..."], weights: Float[Array, "N K"], **options: Any
     ) -> Self:
-        return self._with(self.emission.update(obs, weights * self.power, guide))
+        return self._with(self.emission.m_step(obs, weights * self.power, **options))
+
+    def gibbs_step(self, key: PRNGKeyArray, obs: Array, weights: Array, *options: Any) -> Self:  # type: ignore[override]
+        return self._with(self.emission.gibbs_step(key, obs, weights * self.power, *options))
 
     def means(self) -> Float[Array, "K D"] | None:
         return self.emission.means()
@@ -93,8 +97,8 @@ class Tempered(Emission):
     def prior_shapes(self) -> dict[str, tuple[int, ...]]:
         return self.emission.prior_shapes()
 
-    def log_prior(self, guide: Guide) -> Any:
-        return self.emission.log_prior(guide)
+    def log_prior(self, scales: Scales, prior: Any, held: tuple[str, ...]) -> Any:
+        return self.emission.log_prior(scales, prior, held)
 
     def parameters(self) -> dict[str, Any]:
         return self.emission.parameters()

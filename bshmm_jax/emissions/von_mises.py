@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.scipy import special, stats
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.emissions.independent import Independent, Terms, Weighted
+from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 _GRID = 2049
 _FITTED_CONCENTRATION = 1e-4, 1e4
@@ -73,18 +73,19 @@ class VonMises(Independent):
         angles = self.mean[None] + _by_table(shares, self.concentration, inverse=True)
         return _wrapped(angles[jnp.arange(len(states)), states])
 
-    @classmethod
-    def features(
-        cls, key: PRNGKeyArray, obs: Float[Array, "N *D"], guide: Guide
-    ) -> Float[Array, "N F"]:
+    def features(self, key: PRNGKeyArray, obs: Float[Array, "N *D"]) -> Float[Array, "N F"]:
         return jnp.stack([jnp.cos(obs), jnp.sin(obs)], -1).reshape(len(obs), -1)
 
     @classmethod
-    def start(cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def start(
+        cls, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
         ones = jnp.ones((weights.shape[1], *obs.shape[1:]), weights.dtype)
-        return cls.unchecked(mean=0 * ones, concentration=ones).update(obs, weights, guide)
+        return cls.unchecked(mean=0 * ones, concentration=ones).update(obs, weights, scales)
 
-    def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], guide: Guide) -> Self:
+    def update(
+        self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"], scales: Scales = UNSCALED
+    ) -> Self:
         """The concentration solves I₁ / I₀ = the mean resultant length (Banerjee et al., 2005)."""
         data = Weighted.of(obs, weights)
         mean = jnp.arctan2(data.total(jnp.sin(data.x)), data.total(jnp.cos(data.x)))
@@ -100,7 +101,8 @@ class VonMises(Independent):
         value = jnp.clip(
             jnp.where(large < _LARGEST_TO_REFINE, value, large), *_FITTED_CONCENTRATION
         )
-        value = jnp.minimum(value, jnp.maximum(guide.scales.floor[None] ** -2, 1))
+        floor = jnp.broadcast_to(scales.floor, value.shape)
+        value = jnp.minimum(value, jnp.maximum(floor**-2, 1))
         return self.replace(
             mean=jnp.where(data.size > 0, mean, self.mean),
             concentration=jnp.where(data.size > 0, value, self.concentration),

@@ -18,7 +18,6 @@ from bshmm_jax.emissions.categorical import Categorical
 from bshmm_jax.emissions.classifier import Classifier
 from bshmm_jax.emissions.gaussian import Gaussian
 from bshmm_jax.emissions.gaussian_mixture import GaussianMixture
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.emissions.negative_binomial import NegativeBinomial
 from bshmm_jax.emissions.poisson import Poisson
 from bshmm_jax.emissions.shared_gaussian import SharedGaussian
@@ -31,7 +30,7 @@ from bshmm_jax.learning.em import maximised
 from bshmm_jax.learning.parameters import choose
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.recipes import Recipe
-from bshmm_jax.learning.statistics import expected_statistics, guide_of
+from bshmm_jax.learning.statistics import Guide, expected_statistics, guide_of
 from bshmm_jax.models.general import EmissionHMM
 
 Labels = Int[np.ndarray, "*batch N"]
@@ -74,8 +73,8 @@ def _started(
     family: type[Emission], symbols: int, obs: Array, weights: Array, scales: Any
 ) -> EmissionHMM:
     states = weights.shape[1]
-    emission = family.start(
-        obs.reshape(len(weights), *obs.shape[2:]), weights, Guide(scales, symbols=symbols)
+    emission = family.from_guess(
+        obs.reshape(len(weights), *obs.shape[2:]), weights, scales=scales, symbols=symbols
     )
     chain = {
         "initial": jnp.full(states, 1 / states),
@@ -112,7 +111,9 @@ def _guessed(
     family: type[Emission], symbols: int, states: int, key: PRNGKeyArray, kind: int, obs: Array
 ) -> Array:
     for_points, for_guess = jax.random.split(jax.random.fold_in(key, kind))
-    points = family.features(for_points, obs.reshape(-1, *obs.shape[2:]), Guide(symbols=symbols))
+    obs = obs.reshape(-1, *obs.shape[2:])
+    pooled = family.from_guess(obs, jnp.ones((len(obs), 1)), symbols=symbols)
+    points = pooled.features(for_points, obs)
     return guesses.guess(for_guess, jnp.asarray(kind), guesses.standardised(points), states)
 
 

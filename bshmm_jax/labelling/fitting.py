@@ -9,7 +9,7 @@ import numpy as np
 
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.emissions import FAMILIES
-from bshmm_jax.emissions.guide import scales_of
+from bshmm_jax.emissions.scales import scales_of
 from bshmm_jax.emissions.tempered import Tempered
 from bshmm_jax.files.labels import Labels, merge
 from bshmm_jax.files.model_file import KINDS

@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float
 from bshmm_jax import kernels
 from bshmm_jax._arrays import vary_like, whole_number
 from bshmm_jax.emissions import dirichlet
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
@@ -25,7 +24,7 @@ from bshmm_jax.learning.parameters import (
 )
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
-from bshmm_jax.learning.statistics import Statistics, expected_statistics, guide_of
+from bshmm_jax.learning.statistics import Guide, Statistics, expected_statistics, guide_of
 from bshmm_jax.learning.tables import concentrations_of, counts_of, lifted, tables_of, with_tables
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
@@ -71,7 +70,7 @@ def maximised(
     if set(free) & set(family_names(model)):
         before, (obs, weights) = model.emission_family(), statistics[-2:]
         updated = only(
-            free, updated.with_emission_family(before.update(obs, weights, guide)), model
+            free, updated.with_emission_family(before.m_step(obs, weights, *guide)), model
         )
         change = updated.emission_family().log_evidence(obs) - before.log_evidence(obs)
         gain += jnp.where(jnp.isfinite(change), weights * change * change, 0).sum() / 2

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from bshmm_jax import kernels
 from bshmm_jax._arrays import as_sequences, is_traced, vary_like, whole_number
 from bshmm_jax.emissions import dirichlet
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
@@ -24,7 +23,7 @@ from bshmm_jax.learning.parameters import choose, family_names
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.recipes import Recipe
 from bshmm_jax.learning.results import Fit, checked_tolerance, reported, warn
-from bshmm_jax.learning.statistics import end_to_end, guide_of, observed_sites
+from bshmm_jax.learning.statistics import Guide, end_to_end, guide_of, observed_sites
 from bshmm_jax.learning.tables import log_prior
 from bshmm_jax.models.base import Model
 
@@ -45,7 +44,7 @@ def _start(
     lasting = (1 - leaving) * jnp.eye(states, dtype=dtype) + leaving / states
     observed = 0.99 * dirichlet.normalised(weights[:-1].T @ weights[1:], 1 / states) + 0.01 / states
     return recipe.model(
-        recipe.family.start(obs, weights, guide), jnp.where(sticky, lasting, observed)
+        recipe.start(obs, weights, guide.scales), jnp.where(sticky, lasting, observed)
     )
 
 
@@ -61,8 +60,7 @@ def _needs_one_state(
 ) -> Bool[Array, ""]:
     """Whether BIC prefers independent sites."""
     everywhere, model = jnp.ones((len(obs), 1), fit.model.dtype), fit.model
-    family = recipe.family.start(obs, everywhere, guide._replace(prior=None))
-    family = family.update(obs, everywhere, guide._replace(prior=None))
+    family = recipe.start(obs, everywhere, guide.scales).m_step(obs, everywhere, guide.scales)
     gain = fit.log_likelihoods[-1] - family.log_evidence(obs).sum()
     extra = count_parameters(model, tuple(model.parameters_by_name()))
     extra -= count_parameters(model, tuple(family_names(model))) / recipe.states
@@ -82,11 +80,13 @@ def _fit(
 ) -> tuple[Fit, Bool[Array, "*batch"], Bool[Array, ""]]:
     """The best fit, which sequences are valid, and whether one state would do as well."""
     batch = sites_shape(like, data.obs)[:-1]
-    guide = recipe.sizes._replace(scales=guide_of(like, data, prior, how.free).scales, prior=prior)
+    guide = guide_of(like, data, prior, how.free)
     apart = bool(batch and like.emission_family().memory)
     obs = end_to_end(data.obs, len(batch), apart, jnp.nan)
     has_states_to_move = recipe.states > 2 and not like.emission_family().names_states
     last = restarts + min(restarts, recipe.states) * has_states_to_move
+
+    pooled = recipe.start(obs, jnp.ones((len(obs), 1), like.dtype), guide.scales)
 
     def marginals(model: Model) -> Float[Array, "n K"]:
         posterior, _ = kernels.smooth(model.weigh_chain(*data), how.schedule)
@@ -94,9 +94,7 @@ def _fit(
 
     def start(index: Int[Array, ""], best: Model) -> Model:
         for_points, for_guess, for_chain = jax.random.split(jax.random.fold_in(key, index), 3)
-        points = guesses.standardised(
-            recipe.family.features(for_points, obs, guide).astype(like.dtype)
-        )
+        points = guesses.standardised(pooled.features(for_points, obs).astype(like.dtype))
         weights = guesses.guess(for_guess, index, points, recipe.states)
         if has_states_to_move:
             moved = guesses.split_and_merged(for_guess, index - restarts, points, marginals(best))

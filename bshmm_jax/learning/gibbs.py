@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from bshmm_jax import kernels
 from bshmm_jax._arrays import is_traced, vary_like, whole_number
 from bshmm_jax.emissions import dirichlet
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule, random
@@ -30,6 +29,7 @@ from bshmm_jax.learning.parameters import (
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.results import warn
 from bshmm_jax.learning.statistics import (
+    Guide,
     Statistics,
     expected_statistics,
     guide_of,
@@ -91,8 +91,11 @@ def _parameters(
     if not set(free) & set(family_names(model)):
         return drawn
     family = model.emission_family()
-    redraw = family.redraw if hasattr(family, "redraw") else partial(wandered, family)
-    return only(free, drawn.with_emission_family(redraw(last, *statistics[-2:], guide)), model)
+    if family.defines("gibbs_step"):
+        family = family.gibbs_step(last, *statistics[-2:], *guide)
+    else:
+        family = wandered(family, last, *statistics[-2:], guide)
+    return only(free, drawn.with_emission_family(family), model)
 
 
 def split_rhat(traces: Float[Array, "chains draws"]) -> Float[Array, ""]:

@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import vary_like
-from bshmm_jax.emissions.guide import sample_of
+from bshmm_jax.emissions.scales import sample_of
 
 Points = Float[Array, "n F"]
 Weights = Float[Array, "n K"]

@@ -6,8 +6,8 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.learning.parameters import choose
+from bshmm_jax.learning.statistics import Guide
 
 _ROUNDS = 4
 # The prior is that each state has seen this share of one observation, spread over all the data.

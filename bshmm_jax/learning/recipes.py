@@ -20,7 +20,7 @@ from bshmm_jax.emissions.categorical import Categorical
 from bshmm_jax.emissions.channels import Channels
 from bshmm_jax.emissions.classifier import LogLikelihoods
 from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.emissions.guide import Guide, Scales
+from bshmm_jax.emissions.scales import Scales
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, EmissionHMM, GaussianHMM, LogLikelihoodHMM
@@ -41,6 +41,13 @@ def _is_family(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Emission)
 
 
+class Sizes(NamedTuple):
+    symbols: int = 2
+    components: int = 2
+    lags: int = 1
+    families: tuple[Any, ...] = ()
+
+
 class Recipe(NamedTuple):
     """A class of model with its family, and the sizes that data do not give."""
 
@@ -48,7 +55,7 @@ class Recipe(NamedTuple):
     family: type[Emission]
     states: int
     site: tuple[int, ...]
-    sizes: Guide
+    sizes: Sizes
 
     @classmethod
     def of(
@@ -98,7 +105,7 @@ class Recipe(NamedTuple):
             columns = [d for d, x in enumerate(each) if x is Categorical] or slice(None)
             symbols = _alphabet(obs, lengths, site, columns)
         sizes["symbols"] = 2 if symbols is None or kind is BinarySymmetricHMM else symbols
-        guide = Guide(families=each, **{name: whole_number(n, name) for name, n in sizes.items()})  # type: ignore[arg-type]
+        guide = Sizes(families=each, **{name: whole_number(n, name) for name, n in sizes.items()})  # type: ignore[arg-type]
         return cls(
             kind if family is not Channels and kind in _FAMILIES else EmissionHMM,
             family,
@@ -106,6 +113,9 @@ class Recipe(NamedTuple):
             site,
             guide,
         )
+
+    def start(self, obs: Array, weights: Array, scales: Scales) -> Emission:
+        return self.family.from_guess(obs, weights, scales=scales, **self.sizes._asdict())
 
     def model(self, family: Any, transition: Float[Array, "K K"]) -> Model:
         if self.model_class is BinarySymmetricHMM:
@@ -121,8 +131,8 @@ class Recipe(NamedTuple):
         """A model of the shape to be fitted, whose values mean nothing."""
 
         def start() -> Model:
-            guide = self.sizes._replace(scales=Scales(*[jnp.ones(self.site)] * 4))
-            family = self.family.start(jnp.ones((2, *self.site)), jnp.ones((2, self.states)), guide)
+            scales = Scales(*[jnp.ones(self.site)] * 4)
+            family = self.start(jnp.ones((2, *self.site)), jnp.ones((2, self.states)), scales)
             return self.model(family, jnp.ones((self.states, self.states)))
 
         return jax.tree.map(
@@ -137,7 +147,7 @@ class Recipe(NamedTuple):
         columns = np.where(inside, values, np.nan).reshape(-1, *self.site or (1,)).T
         few = (x[np.isfinite(x)][:: 1 + len(x) // 10_000] for x in columns)
         typical = np.array([np.median(x) if len(x) else 0 for x in few]).reshape(self.site)
-        movable = [x.has_location() for x in self.sizes.families] or self.family.has_location()
+        movable = self.like().emission_family().located()  # type: ignore[attr-defined]
         origin = np.where(movable, typical, 0)
         size = np.abs(np.where(inside & np.isfinite(values), values - origin, 0))
         if (

@@ -6,13 +6,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from bshmm_jax import kernels
-from bshmm_jax.emissions.guide import Guide, scales_of
+from bshmm_jax.emissions.scales import UNSCALED, scales_of
 from bshmm_jax.inference.data import Data, is_gap, sites_shape
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Symbols
 from bshmm_jax.learning.parameters import Free, family_names
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
+
+
+class Guide(NamedTuple):
+    scales: Any = UNSCALED
+    prior: Any = None
+    held: tuple[str, ...] = ()
 
 
 class Statistics(NamedTuple):
@@ -78,8 +84,8 @@ def observed_sites(model: Model, data: Data) -> Int[Array, ""]:
 
 def guide_of(model: Model, data: Data, prior: Any, free: Free) -> Guide:
     scales = (
-        scales_of(data.obs.reshape(-1, *model.site_shape)) if model.num_symbols is None else None
+        scales_of(data.obs.reshape(-1, *model.site_shape))
+        if model.num_symbols is None
+        else UNSCALED
     )
-    return Guide(
-        scales, prior, frozenset(v for k, v in family_names(model).items() if k not in free)
-    )
+    return Guide(scales, prior, tuple(v for k, v in family_names(model).items() if k not in free))

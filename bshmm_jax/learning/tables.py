@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bshmm_jax.emissions import dirichlet
-from bshmm_jax.emissions.guide import Guide
 from bshmm_jax.learning.parameters import Free, constraint_of, family_names
-from bshmm_jax.learning.statistics import Statistics
+from bshmm_jax.learning.statistics import Guide, Statistics
 from bshmm_jax.models.base import CHAIN, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
@@ -65,7 +64,7 @@ def log_prior(model: Any, free: Free, guide: Guide) -> Any:
     value = sum(
         dirichlet.log_density(p, concentrations[name]) for name, p in tables_of(model, free).items()
     )
-    return value + (model.emission_family().log_prior(guide) if family_names(model) else 0.0)
+    return value + (model.emission_family().log_prior(*guide) if family_names(model) else 0.0)
 
 
 def lifted(model: Model, free: Free, prior: Any, above: float) -> Model:

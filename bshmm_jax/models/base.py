@@ -1,12 +1,12 @@
 """What every model is: a frozen pytree with a chain of states and evidence about them."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from bshmm_jax._arrays import AnyArray, check_distributions, parameter
 from bshmm_jax._pytrees import Frozen
@@ -18,10 +18,7 @@ CHAIN = ("initial", "transition")
 
 
 class Model(Frozen, ABC):
-    """A hidden Markov model, as inference sees it.
-
-    Its methods have long names, so that they leave the short ones to a subclass's parameters.
-    """
+    """A hidden Markov model, as inference sees it."""
 
     @property
     @abstractmethod
@@ -102,37 +99,46 @@ def checked_chain(initial: Any, transition: Any) -> dict[str, AnyArray]:
 
 
 class HMM(Model):
-    """The base class of models with any number of states.
+    """A chain of any number of states and an emission family: what every general model is.
 
-    A subclass annotates its parameters, which follow `initial` and `transition` in the
-    constructor, and defines `log_density`. With `emit` it can be sampled too. Observations are
-    floats, one a site unless `site_shape` is overridden, and NaN is a gap. A subclass of
-    `emissions.Emission` is no longer to write, and can be fitted in more ways.
+    It is for `isinstance`. For a model of your own, give `EmissionHMM` a family of your own.
 
-    >>> import jax, bshmm_jax as bs
-    >>> class PoissonHMM(bs.HMM):
-    ...     rate: jax.Array
-    ...
-    ...     def log_density(self, obs):
-    ...         return jax.scipy.stats.poisson.logpmf(obs[:, None], self.rate[None, :])
-    >>> model = PoissonHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], rate=[1.0, 8.0])
-    >>> bs.viterbi(model, [0, 2, None, 1, 9, 7]).tolist()
-    [0, 0, 0, 0, 1, 1]
+    >>> import bshmm_jax as bs
+    >>> isinstance(bs.light_switch(), bs.HMM)
+    True
     """
 
     initial: Float[Array, " K"]
     transition: Float[Array, "*bonds K K"]
 
-    obs_rule: ClassVar[str] = Emission.obs_rule
-
     def __init__(self, *values: Any, **named: Any) -> None:
-        arrays = {name: parameter(x, name) for name, x in self._bound(*values, **named).items()}
-        checked_chain(arrays["initial"], arrays["transition"])
-        self.check(**arrays)
-        vars(self).update({name: jnp.asarray(x).astype(float) for name, x in arrays.items()})
+        raise TypeError(
+            "bs.HMM is not for subclassing: put the parameters and log_density in a subclass of "
+            "bs.emissions.Emission, and pass that to bs.EmissionHMM(initial, transition, family)"
+        )
 
-    def check(self, **parameters: Any) -> None:
-        """Raises ValueError for bad emission parameters, before they are cast."""
+    def _set(self, initial: Any, transition: Any, family: Emission) -> None:
+        chain = checked_chain(initial, transition)
+        if family.num_states not in (None, len(chain["initial"])):
+            shapes = " and ".join(str(x.shape) for x in family.parameters().values())
+            raise ValueError(
+                f"the emission has shape {shapes}, with {family.num_states} states; "
+                f"{len(chain['initial'])} states need as many on the first axis"
+            )
+        chain = {name: jnp.asarray(x, float) for name, x in chain.items()}
+        vars(self).update(vars(self.of_family(family, **chain)))
+
+    @classmethod
+    def of_family(cls, family: Any, **chain: Any) -> Self:
+        """An unchecked model of this class."""
+        return cls.unchecked(**chain, **family.parameters())
+
+    def emission_family(self) -> Emission:
+        """All of the model but its chain."""
+        raise NotImplementedError
+
+    def with_emission_family(self, family: Any) -> Self:
+        return self.of_family(family, initial=self.initial, transition=self.transition)
 
     @property
     def num_states(self) -> int:
@@ -142,30 +148,26 @@ class HMM(Model):
     def fixed_length(self) -> int | None:
         return self.transition.shape[0] + 1 if self.transition.ndim == 3 else None
 
-    def log_density(self, obs: Float[Array, "N ..."]) -> Float[Array, "N K"]:
-        """log p(obs[t] | state k) at each site t. Gaps arrive as 1, and their rows are ignored."""
-        raise NotImplementedError(f"{type(self).__name__} must define log_density(obs)")
+    @property
+    def site_shape(self) -> tuple[int, ...]:
+        return self.emission_family().site_shape
+
+    @property
+    def num_symbols(self) -> int | None:
+        return self.emission_family().num_symbols
+
+    def log_density(self, obs: Shaped[Array, "N ..."]) -> Float[Array, "N K"]:
+        """log p(obs[t] | state k) at each site t."""
+        return self.emission_family().log_density(obs)
 
     def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Shaped[Array, "N ..."]:
-        """Draws an observation for each of the states."""
-        raise ValueError(
-            f"{type(self).__name__} cannot be sampled: it defines no emit(key, states)"
-        )
+        return self.emission_family().draw(key, states.astype(jnp.int32))
 
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        """Which observed values keep to `obs_rule`."""
-        return jnp.isfinite(obs) | self.gaps(obs)
+    def origin_of_readings(self) -> np.ndarray:
+        return self.emission_family().origin()
 
-    def gaps(self, obs: Float[Array, "..."]) -> Bool[Array, "..."]:
-        """Which sites are NaN in every channel; the channel axes are kept, at size 1."""
-        return jnp.isnan(obs).all(tuple(range(-len(self.site_shape), 0)), keepdims=True)
-
-    def emission_family(self) -> Emission:
-        """All of the model but its chain."""
-        return Subclassed.unchecked(model=self)
-
-    def with_emission_family(self, family: Any) -> Self:
-        return self.with_parameters(**family.parameters())
+    def with_offset(self, offset: np.ndarray) -> Self:
+        return self.with_emission_family(self.emission_family().shifted(offset))
 
     def check_unbatched(self) -> None:
         if self.initial.ndim != 1:
@@ -187,24 +189,3 @@ class HMM(Model):
         return model.with_parameters(
             initial=self.initial[order], transition=self.transition[..., order, :][..., order]
         )
-
-
-class Subclassed(Emission):
-    """The emissions of a user's subclass of `HMM`."""
-
-    model: HMM
-
-    site_shape = property(lambda self: self.model.site_shape)
-    obs_rule = property(lambda self: self.model.obs_rule)  # type: ignore[assignment]
-
-    def log_density(self, obs: Float[Array, "N ..."]) -> Float[Array, "N K"]:
-        return self.model.log_density(obs)
-
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        return self.model.accepts(obs)
-
-    def parameters(self) -> dict[str, Array]:
-        return {name: vars(self.model)[name] for name in self.model.fields if name not in CHAIN}
-
-    def replace(self, **parameters: Array) -> Self:
-        return self.unchecked(model=self.model.unchecked(**{**vars(self.model), **parameters}))

@@ -3,71 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float
 
 from bshmm_jax._arrays import check_distributions, parameter
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.categorical import Categorical
 from bshmm_jax.emissions.classifier import LogLikelihoods
 from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.models.base import CHAIN, HMM, checked_chain
+from bshmm_jax.models.base import CHAIN, HMM
 
 Numbers = ArrayLike | Sequence[Any]
 
 
-class _OfFamily(HMM):
-    """A model that leaves its observations to `emission_family()`."""
-
-    def _set(self, initial: Numbers, transition: Numbers, family: Emission) -> None:
-        chain = checked_chain(initial, transition)
-        if family.num_states not in (None, len(chain["initial"])):
-            shapes = " and ".join(str(x.shape) for x in family.parameters().values())
-            raise ValueError(
-                f"the emission has shape {shapes}, with {family.num_states} states; "
-                f"{len(chain['initial'])} states need as many on the first axis"
-            )
-        vars(self).update(
-            vars(self.of_family(family, **{k: jnp.asarray(x, float) for k, x in chain.items()}))
-        )
-        if type(self).check is not HMM.check:
-            self.check(**{name: parameter(x, name) for name, x in vars(self).items()})
-
-    @classmethod
-    def of_family(cls, family: Any, **chain: Array) -> Self:
-        """An unchecked model of this class."""
-        return cls.unchecked(**chain, **family.parameters())
-
-    def with_emission_family(self, family: Any) -> Self:
-        return self.unchecked(**{**vars(self), **vars(self.of_family(family))})
-
-    @property
-    def site_shape(self) -> tuple[int, ...]:
-        return self.emission_family().site_shape
-
-    @property
-    def num_symbols(self) -> int | None:
-        return self.emission_family().num_symbols
-
-    def log_density(self, obs: Shaped[Array, "N ..."]) -> Float[Array, "N K"]:
-        return self.emission_family().log_density(obs)
-
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        return self.emission_family().accepts(obs)
-
-    def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Shaped[Array, "N ..."]:
-        return self.emission_family().draw(key, states.astype(jnp.int32))
-
-    def origin_of_readings(self) -> np.ndarray:
-        return self.emission_family().origin()
-
-    def with_offset(self, offset: np.ndarray) -> Self:
-        return self.with_emission_family(self.emission_family().shifted(offset))
-
-
-class EmissionHMM(_OfFamily):
+class EmissionHMM(HMM):
     """A chain whose states emit by any family of `bs.emissions`, or by one of your own.
 
     Args:
@@ -111,7 +60,7 @@ class EmissionHMM(_OfFamily):
         return self.of_family(self.emission.replace(**parameters), **chain)
 
 
-class CategoricalHMM(_OfFamily):
+class CategoricalHMM(HMM):
     """A model whose states emit symbols, on one channel or on several independent ones.
 
     Args:
@@ -145,7 +94,7 @@ class CategoricalHMM(_OfFamily):
         return Categorical.unchecked(probabilities=self.emission)
 
 
-class GaussianHMM(_OfFamily):
+class GaussianHMM(HMM):
     """A model whose states emit normal values, on one channel or on several independent ones.
 
     Args:
@@ -170,7 +119,7 @@ class GaussianHMM(_OfFamily):
         return Gaussian.unchecked(mean=self.mean, std=self.std)
 
 
-class LogLikelihoodHMM(_OfFamily):
+class LogLikelihoodHMM(HMM):
     """A chain whose evidence comes from elsewhere, such as a neural network.
 
     Its observations, shaped (..., N, K), are log p(data at site t | state k). A row of NaN is a

@@ -166,9 +166,70 @@ def test_a_family_of_ones_own_needs_only_a_density(tmp_path):
     )
     for call, cause in [
         (lambda: bs.fit_em(fitted, obs), "fit_gradient"),
-        (lambda: bs.fit(KEY, Exponential, obs), "no start"),
+        (lambda: bs.fit(KEY, Exponential, obs), "no update"),
         (lambda: Exponential([1, -1]), r"rate\[1\] is -1"),
         (lambda: bs.files.read_model(tmp_path / "m.json"), "families="),
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+class Waiting(Exponential):
+    def update(self, obs, weights):
+        return Waiting(weights.sum(0) / (obs @ weights))
+
+
+class WaitingWithMore(Exponential):
+    """An argument that learners do not offer does no harm."""
+
+    @classmethod
+    def start(cls, obs, weights, other):
+        return cls(weights.sum(0) / (obs @ weights))
+
+    def update(self, obs, weights, other):
+        return self.start(obs, weights, other)
+
+
+@pytest.mark.parametrize("family", [Waiting, pytest.param(WaitingWithMore, marks=pytest.mark.slow)])
+def test_an_update_on_plain_arrays_fits_from_scratch_across_gaps(family):
+    rng, states = np.random.default_rng(0), np.arange(1000) // 50 % 2
+    obs = np.where(rng.random(1000) < 0.3, np.nan, rng.exponential(np.array([0.02, 0.5])[states]))
+    rate = np.sort(bs.fit(KEY, family, obs).model.emission.rate)
+    assert_allclose(rate, [1 / np.nanmean(obs[states == k]) for k in (1, 0)], rtol=0.05)
+
+
+class Line(bs.emissions.Emission):
+    """A site is a response and its input."""
+
+    slope: jax.Array
+    intercept: jax.Array
+    std: jax.Array
+    constraints = {"intercept": "location", "std": "scale"}  # noqa: RUF012
+    joins_channels, site_shape = True, (2,)
+
+    def log_density(self, obs):
+        mean = self.intercept[None] + obs[:, 1:] * self.slope[None]
+        return jax.scipy.stats.norm.logpdf(obs[:, :1], mean, self.std[None])
+
+    def update(self, obs, weights):
+        def of_state(w):
+            slope, intercept = jax.numpy.polyfit(obs[:, 1], obs[:, 0], 1, w=w**0.5)
+            misses = obs[:, 0] - intercept - slope * obs[:, 1]
+            return slope, intercept, (w @ misses**2 / w.sum()) ** 0.5
+
+        return Line(*jax.vmap(of_state, 1)(weights))
+
+
+@pytest.mark.slow
+def test_the_default_start_finds_states_that_differ_only_in_a_slope():
+    (x, noise), states = np.random.default_rng(0).normal(size=(2, 1000)), np.arange(1000) // 50 % 2
+    obs = np.stack([1e8 + (2 * states - 1) * x + 0.5 * noise, x], -1)
+    model = bs.fit(KEY, Line, obs).model
+    assert_allclose(np.sort(model.emission.slope), [-1, 1], atol=0.1)
+    assert_allclose(model.emission.intercept, 1e8, atol=0.1, rtol=0)
+    assert abs((bs.viterbi(model, obs) == states).mean() - 0.5) > 0.47
+
+
+def test_a_subclass_of_hmm_is_sent_to_a_family():
+    with pytest.raises(TypeError, match=r"bs\.emissions\.Emission"):
+        type("Own", (bs.HMM,), {})(*CHAIN)

@@ -16,11 +16,15 @@ CATEGORICAL = bs.CategoricalHMM(*STICKY, [[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]])
 GAUSSIAN = bs.GaussianHMM(*STICKY, [[0, 1], [3, -1]], [[1, 2], [0.5, 1]])
 
 
-class PoissonHMM(bs.HMM):
+class OwnPoisson(bs.emissions.Emission):
     rate: jax.Array
 
     def log_density(self, obs):
         return jax.scipy.stats.poisson.logpmf(obs[:, None], self.rate[None, :])
+
+
+def own_poisson(rate):
+    return bs.EmissionHMM(*STICKY, OwnPoisson(rate))
 
 
 def simulate(model, shape=SHAPE, seed=0):

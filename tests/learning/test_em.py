@@ -21,9 +21,9 @@ from tests.learning.cases import (
     LENGTHS,
     SHAPE,
     STICKY,
-    PoissonHMM,
     assert_same,
     binary_log_likelihood,
+    own_poisson,
     simulate,
     some,
 )
@@ -189,7 +189,7 @@ def test_viterbi_training_counts_along_the_map_path_with_a_prior():
 
 @pytest.mark.parametrize("kind", ["log-likelihoods", "own family"])
 def test_the_chain_alone_is_fitted_for_evidence_from_elsewhere(kind):
-    poisson, counts = PoissonHMM(*STICKY, rate=[1, 5]), np.array([0, 2, 7, 4, 1.0])
+    poisson, counts = own_poisson([1, 5]), np.array([0, 2, 7, 4, 1.0])
     model, obs = bs.LogLikelihoodHMM(*STICKY), scipy.stats.poisson.logpmf(counts[:, None], [1, 5])
     pairs = oracles.Enumeration(model, obs).pair_marginals.sum(0)
     if kind == "own family":
@@ -262,5 +262,5 @@ def test_bad_settings_are_named(options, message):
 
 
 def test_an_own_family_is_sent_to_fit_gradient():
-    with pytest.raises(ValueError, match=r"no update for rate of PoissonHMM.*fit_gradient"):
-        bs.fit_em(PoissonHMM(*STICKY, rate=[1, 5]), [0, 1])
+    with pytest.raises(ValueError, match=r"no update for rate of EmissionHMM.*fit_gradient"):
+        bs.fit_em(own_poisson([1, 5]), [0, 1])

@@ -13,8 +13,6 @@ import bshmm_jax as bs
 from tests.learning.cases import (
     BINARY,
     KEY,
-    STICKY,
-    PoissonHMM,
     binary_log_likelihood,
     simulate,
     some,
@@ -98,5 +96,3 @@ def test_gaussian_members_take_both_namings_until_a_label_decides():
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="size is 0"):
         bs.sample_committee(KEY, BINARY, [0, 1], 0)
-    with pytest.raises(ValueError, match="no update for rate"):
-        bs.sample_committee(KEY, PoissonHMM(*STICKY, [1, 2]), [0, 1], 4)

@@ -13,8 +13,8 @@ from tests.learning.cases import (
     KEY,
     LENGTHS,
     STICKY,
-    PoissonHMM,
     assert_same,
+    own_poisson,
     simulate,
     some,
 )
@@ -45,16 +45,16 @@ def test_minibatches_reach_the_optimum_of_em():
 def test_an_own_family_with_an_own_optimizer():
     states, _ = simulate(CATEGORICAL)
     counts = np.random.default_rng(0).poisson(np.array([1.0, 5.0])[states])
-    start = PoissonHMM(*STICKY, rate=[2, 3])
+    start = own_poisson([2, 3])
     options = {"fixed": ("initial", "transition"), "optimizer": optax.sgd(2.0)}
     model = bs.fit_gradient(start, counts, labels=states, **options).model
-    assert_allclose(model.rate, [counts[states == k].mean() for k in (0, 1)], rtol=1e-3)
+    assert_allclose(model.emission.rate, [counts[states == k].mean() for k in (0, 1)], rtol=1e-3)
     assert np.array_equal(model.transition, start.transition)
     with pytest.warns(bs.FitWarning, match="not converged.*another start or optimizer"):
         overshot = bs.fit_gradient(
-            PoissonHMM(*STICKY, [0.5, 0.5]), 1 * (counts == 3), labels=states, **options
+            own_poisson([0.5, 0.5]), 1 * (counts == 3), labels=states, **options
         )
-    assert np.all(overshot.model.rate > 0)
+    assert np.all(overshot.model.emission.rate > 0)
     with pytest.raises(ValueError, match=r"labels\[0, 0\] is 2"):
         bs.fit_gradient(start, counts, labels=states * 0 + 2, **options)
 

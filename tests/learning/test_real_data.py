@@ -152,23 +152,19 @@ def test_marginals_do_not_drift_when_data_contradict_zero_transitions(schedule):
     assert_allclose(marginals[:, 1], 0.8, atol=1e-5)
 
 
-class Counts(bs.HMM):
-    """Its parameter is named as a method of a model well might be."""
-
-    parameters: jax.Array
+class Counts(bs.emissions.Emission):
+    rate: jax.Array
 
     def log_density(self, obs):
         earlier = jax.numpy.append(0, obs[:-1])
-        return jax.scipy.stats.poisson.logpmf(
-            obs[:, None], self.parameters[None] + earlier[:, None] / 2
-        )
+        return jax.scipy.stats.poisson.logpmf(obs[:, None], self.rate[None] + earlier[:, None] / 2)
 
-    def emit(self, key, states):
-        return jax.random.poisson(key, self.parameters[states])
+    def draw(self, key, states):
+        return jax.random.poisson(key, self.rate[states])
 
 
-def test_a_subclass_may_draw_counts_and_look_back_in_a_stream():
-    model = Counts(*CHAIN, [1.0, 8.0])
+def test_a_family_may_draw_counts_and_look_back_in_a_stream():
+    model = bs.EmissionHMM(*CHAIN, Counts([1.0, 8.0]))
     states, obs = map(np.asarray, bs.sample(KEY, model, 1000))
     assert_allclose([obs[states == k].mean() for k in (0, 1)], [1, 8], rtol=0.15)
     stream = bs.StreamingFilter(model)

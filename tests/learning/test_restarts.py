@@ -15,7 +15,6 @@ from tests.learning.cases import (
     CATEGORICAL,
     GAUSSIAN,
     KEY,
-    PoissonHMM,
     assert_same,
     simulate,
     some,
@@ -113,7 +112,7 @@ def test_bic_counts_free_parameters_and_observed_sites():
 @pytest.mark.parametrize(
     ("kind", "obs", "options", "message"),
     [
-        (PoissonHMM, [0, 1], {}, "use bs.fit_em or bs.fit_gradient"),
+        (bs.HMM, [0, 1], {}, "use bs.fit_em or bs.fit_gradient"),
         (BINARY, [0, 1], {}, "starts for the classes"),
         (bs.BinarySymmetricHMM, [0, 1], {"states": 3}, "has 2"),
         (bs.LogLikelihoodHMM, np.zeros((4, 3)), {}, "one column a state"),

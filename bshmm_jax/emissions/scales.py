@@ -1,4 +1,4 @@
-"""What a family is told when it is fitted, besides the observations and their weights."""
+"""The level, spread and resolution of readings, which make a fit independent of their units."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ _MEDIAN_DIFFERENCE = 0.9539
 
 
 class Scales(NamedTuple):
-    """What the data alone say of each channel.
+    """What the data alone say of each channel. Each attribute broadcasts to the shape of a site.
 
     Attributes:
         extent: the distance between the extremes.
@@ -24,30 +24,14 @@ class Scales(NamedTuple):
             one, so that it cannot outweigh the others if it moves later.
     """
 
-    centre: Float[Array, "*D"]
-    extent: Float[Array, "*D"]
-    noise: Float[Array, "*D"]
-    floor: Float[Array, "*D"]
+    centre: Any
+    extent: Any
+    noise: Any
+    floor: Any
 
 
-class Guide(NamedTuple):
-    """The third argument of a family's `start` and `update`.
-
-    Attributes:
-        scales: None for symbols.
-        prior: a `bs.Prior` in the model's shapes, or None.
-        held: the names of parameters that must not change.
-        symbols, components, lags: the sizes that a start is to have.
-        families: for `Channels`, the class of each channel's family.
-    """
-
-    scales: Any = None
-    prior: Any = None
-    held: frozenset[str] = frozenset()
-    symbols: int = 2
-    components: int = 2
-    lags: int = 1
-    families: tuple[Any, ...] = ()
+# What a family assumes when it is told nothing of the data.
+UNSCALED = Scales(centre=0.0, extent=1.0, noise=0.0, floor=0.0)
 
 
 def sample_of(values: Float[Array, "sites *D"]) -> Float[Array, "few *D"]:
