@@ -1,11 +1,12 @@
 import io
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
 
-from bshmm_jax import plots
+from bshmm_jax import plots, sweeps
 
 
 def result_of(**coords):
@@ -50,3 +51,13 @@ def test_single_points_and_text_labels_are_drawn(coords):
 def test_an_unknown_result_is_refused():
     with pytest.raises(ValueError, match="'y' is not one of this sweep's results: x"):
         plots.sweep_panel(result_of(a=[1, 2]), "y")
+
+
+@pytest.mark.parametrize(
+    ("study", "name"), [("robustness", "regret"), ("optimum", "error_when_wrong")]
+)
+def test_a_stored_result_of_a_study_that_has_since_changed_is_drawn(study, name):
+    result = sweeps.read_result(Path(__file__).parents[1] / "fixtures" / f"{study}_v1.nc")
+    bars = [bars for ax in plots.sweep_result(result).axes for bars in ax.containers]
+    drawn = np.concatenate([np.array(each.lines[0].get_ydata(), float) for each in bars])
+    assert np.isin(result[name], drawn).all()
