@@ -2,6 +2,7 @@ from . import emissions as emissions
 from . import files as files
 from . import ising as ising
 from . import lattice as lattice
+from . import mismatch as mismatch
 from . import plots as plots
 from . import sweeps as sweeps
 from ._arrays import MISSING as MISSING

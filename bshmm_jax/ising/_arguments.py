@@ -44,7 +44,7 @@ def require_positive(*, finite: bool = True, **parameters: ArrayLike) -> None:
         values = np.asarray(value, float)
         bad = ~(values > 0) | (finite & np.isinf(values))
         if bad.any():
-            probability = {"J": "q", "h": "eps"}[name]
+            probability = {"J": "q", "h": "eps"}[name[0]]
             raise ValueError(
                 f"{name} must be positive{' and finite' * finite} for the Ising analysis, not "
                 f"{values[bad][0]:g}: use {probability} {'above 0 and ' * finite}below 0.5"

@@ -35,17 +35,27 @@ class _Messages(NamedTuple):
     crossing: Float[np.ndarray, " side"]  # The chance that the next visit is to the other edge.
 
 
-def map_error(J: ArrayLike, h: ArrayLike) -> Float[np.ndarray, "..."]:
+def map_error(
+    J: ArrayLike, h: ArrayLike, *, truth: tuple[ArrayLike, ArrayLike] | None = None
+) -> Float[np.ndarray, "..."]:
     """The share of wrong sites in a uniformly drawn MAP path of an infinite chain.
 
     It jumps where the regime changes, and has a value of its own on each boundary. `J` and `h`
     broadcast and must be concrete, with 2J/h at most 500.
 
+    Args:
+        truth: the couplings `(J0, h0)` that made the data, if not those that decode them. The error
+            then depends on `J` and `h` only through their regime, or the boundary that they lie on.
+
     >>> from bshmm_jax import ising
     >>> print(f"{ising.map_error(1.5, ising.coupling(0.1)):.6f}")
     0.028995
+    >>> ising.map_error(1.5, [2.0, 1.16, 0.9], truth=(1.5, 1.16)).round(5).tolist()
+    [0.03199, 0.02576, 0.02965]
     """
-    return _on_grid(_error, J, h)
+    if truth is not None and not (isinstance(truth, tuple | list) and len(truth) == 2):
+        raise ValueError("truth must be a pair of couplings, such as (model.J, model.h)")
+    return _on_grid(_error, J, h, *(truth or (J, h)))
 
 
 def map_entropy(J: ArrayLike, h: ArrayLike) -> Float[np.ndarray, "..."]:
@@ -57,13 +67,15 @@ def map_entropy(J: ArrayLike, h: ArrayLike) -> Float[np.ndarray, "..."]:
     >>> print(f"{ising.map_entropy(1.5, ising.coupling(0.1)):.6f}")
     0.004862
     """
-    return _on_grid(_entropy, J, h)
+    return _on_grid(_entropy, J, h, J, h)
 
 
-def _on_grid(measure: Callable[[_Messages], float], J: ArrayLike, h: ArrayLike) -> np.ndarray:
-    if is_traced((J, h)):
+def _on_grid(
+    measure: Callable[[_Messages], float], J: ArrayLike, h: ArrayLike, J0: ArrayLike, h0: ArrayLike
+) -> np.ndarray:
+    if is_traced((J, h, J0, h0)):
         raise ValueError("map_error and map_entropy run in NumPy: call them outside jit and grad")
-    require_positive(J=J, h=h)
+    require_positive(J=J, h=h, J0=J0, h0=h0)
     J, h = np.broadcast_arrays(np.asarray(J, float), np.asarray(h, float))
     if np.any(HIGHEST_REGIME * h < 2 * J):
         raise ValueError(
@@ -71,7 +83,8 @@ def _on_grid(measure: Callable[[_Messages], float], J: ArrayLike, h: ArrayLike) 
             "simulate so noisy a chain with sample and viterbi"
         )
     at_point = np.vectorize(lambda *point: measure(_messages(*point)), otypes=[float])
-    return at_point(J, h, np.asarray(regime(J, h)), np.asarray(on_boundary(J, h)))[()]
+    true = np.asarray(J0, float), np.asarray(h0, float)
+    return at_point(*true, np.asarray(regime(J, h)), np.asarray(on_boundary(J, h)))[()]
 
 
 def _entropy(messages: _Messages) -> float:
@@ -101,8 +114,9 @@ def _error(messages: _Messages) -> float:
     return error
 
 
-def _messages(J: float, h: float, m: int, boundary: bool) -> _Messages:
-    q, eps = np.exp(-np.logaddexp(0, [2 * J, 2 * h]))
+def _messages(J0: float, h0: float, m: int, boundary: bool) -> _Messages:
+    """The decoder's regime sets the ladder, and the true couplings the chances of its steps."""
+    q, eps = np.exp(-np.logaddexp(0, [2 * J0, 2 * h0]))
     move = np.array([[1 - q, q], [q, 1 - q]])
     outward, inward = np.diag([1 - eps, eps]) @ move, np.diag([eps, 1 - eps]) @ move
 

@@ -23,7 +23,8 @@ _LEAST_FOR_A_MAP = 6
 def sweep_result(result: xr.Dataset) -> Figure:
     """A built-in study's own figure; for any other sweep, a panel for each of its results.
 
-    A result with too many curves for one panel is split along its last dimensions.
+    A result with too many curves for one panel is split along its last dimensions, and the maps
+    of one result share a colour scale.
     """
     if draw := own_figure(
         result.attrs.get("study"), json.loads(result.attrs.get("settings", "{}"))
@@ -43,6 +44,9 @@ def sweep_result(result: xr.Dataset) -> Figure:
     for number, (name, place) in enumerate(panels, start=1):
         ax = sweep_panel(result.isel(place), name, ax=figure.add_subplot(rows, columns, number))
         ax.set_title(_describe(result[name].isel(place), list(place)), loc="left")
+        finite = result[name].values[np.isfinite(result[name].values)]
+        if _is_map(result[name].isel(place).squeeze()) and finite.size:
+            ax.collections[0].set_clim(finite.min(), finite.max())
     figure.supxlabel(f"{caption(result)}; bars are one standard error", size="medium", color="0.3")
     return figure
 

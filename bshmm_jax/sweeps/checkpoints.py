@@ -4,19 +4,23 @@ import json
 import time
 from collections.abc import Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from bshmm_jax._version import VERSION
 from bshmm_jax.kernels.random import GENERATOR
 from bshmm_jax.sweeps import store
 from bshmm_jax.sweeps.engine import describe_devices
+from bshmm_jax.sweeps.layout import point_numbers
 from bshmm_jax.sweeps.processes import is_writer, on_writer
 from bshmm_jax.sweeps.tally import Tally
 
 SECONDS_APART = 5.0
 WORK_PER_SAVE = 30  # a large file is saved less often, to keep saving to about 3% of the time
+_ORIGIN = ("device", "bshmm_jax_version", "jax_version", "jaxlib_version")
 
 
 class Checkpoints:
@@ -37,6 +41,7 @@ class Checkpoints:
         self._due = time.monotonic() + (SECONDS_APART if seconds_apart is None else seconds_apart)
         self._saved = 0
         self._resumed_attributes: dict[Any, Any] = {}
+        self.is_from_here = False  # whether the file was made on these devices, by these versions
         # All that must match for two runs' realisations to be pooled, keyed as a refusal names it.
         self._identity = {
             "study": name,
@@ -78,14 +83,28 @@ class Checkpoints:
                     f"already holds {reached} realisations, "
                     f"more than the {self._realizations} wanted",
                 )
-            self._tally.restore(summary, state)
+            self._tally.restore(summary, state, self._stored_points(summary, self._file.path))
         except KeyError:
             raise store.refusal(
                 self._file.path, "is damaged: part of its checkpoint is missing"
             ) from None
         self._saved = int(self._tally.count.sum())
+        self.is_from_here = all(summary.attrs.get(key) == self._attributes[key] for key in _ORIGIN)
         if self._tally.count.min() == self._realizations:  # this run's device computes nothing
             self._resumed_attributes = summary.attrs
+
+    def _stored_points(self, summary: xr.Dataset, path: Path) -> np.ndarray:
+        """Where the file's points lie on this grid, which may have more values, in any order."""
+        positions = {}
+        for name, axis in self._tally.grid.items():
+            stored = summary[name].values.tolist()
+            known = {_rounded(value): place for place, value in enumerate(axis.tolist())}
+            known |= {value: place for place, value in enumerate(axis.tolist())}
+            positions[name] = [known.get(x, known.get(_rounded(x), -1)) for x in stored]
+            if -1 in positions[name]:
+                lost = stored[positions[name].index(-1)]
+                raise store.refusal(path, f"holds {lost!r} on axis {name}, which this grid lacks")
+        return point_numbers(self._tally.grid, positions)
 
     def dataset(self) -> xr.Dataset:
         everywhere = int(self._tally.count.min())
@@ -119,6 +138,11 @@ class Checkpoints:
         self._saved, now = done, time.monotonic()
         automatic = max(SECONDS_APART, WORK_PER_SAVE * (now - began))
         self._due = now + (automatic if self._seconds_apart is None else self._seconds_apart)
+
+
+def _rounded(value: Any) -> Any:
+    """A finer `linspace` repeats the values of a coarser one, but for their last bits."""
+    return float(f"{value:.12g}") if isinstance(value, float) else value
 
 
 def _fits_netcdf(key: str, value: Any) -> bool:

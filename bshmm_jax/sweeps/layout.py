@@ -12,7 +12,7 @@ import numpy as np
 
 from bshmm_jax._ratio import Ratio
 
-REALIZATION = "realization"
+REALIZATION, FAILED = "realization", "failed_realizations"
 
 Grid = dict[str, np.ndarray]
 Dims = Mapping[str, Mapping[str, Sequence[Any]]]
@@ -76,41 +76,25 @@ def point_count(grid: Grid) -> int:
 
 def parameters_at(grid: Grid, points: np.ndarray) -> dict[str, np.ndarray]:
     """Each axis's value at `points`, which number the grid in row-major order."""
-    if not grid:
-        return {}
-    indices = np.unravel_index(points, [len(axis) for axis in grid.values()])
-    return {
-        name: axis[index].astype(jax.dtypes.canonicalize_dtype(axis.dtype))
-        for (name, axis), index in zip(grid.items(), indices, strict=True)
-    }
+    indices = np.unravel_index(points, [len(axis) for axis in grid.values()]) if grid else ()
+    return {name: axis[index] for (name, axis), index in zip(grid.items(), indices, strict=True)}
 
 
-class Program(NamedTuple):
-    """The points that share the values of the static axes, and so one compiled program.
-
-    Attributes:
-        points: their numbers in the whole grid, in the order of `traced`'s.
-        traced: the other axes.
-    """
-
-    constants: dict[str, Any]
-    points: np.ndarray
-    traced: Grid
+def point_numbers(grid: Grid, positions: Mapping[str, Sequence[int]]) -> np.ndarray:
+    """The points that have the given positions on some axes, and any on the others."""
+    chosen = (positions.get(name, range(len(axis))) for name, axis in grid.items())
+    shape = [len(axis) for axis in grid.values()]
+    return np.ravel(np.ravel_multi_index(np.ix_(*chosen), shape) if grid else 0)
 
 
-def programs_of(grid: Grid, static: Collection[str]) -> Iterator[Program]:
-    numbers = np.arange(point_count(grid)).reshape([len(axis) for axis in grid.values()])
-    choices: list[Any] = [
-        range(len(x)) if name in static else [slice(None)] for name, x in grid.items()
-    ]
-    traced = {name: axis for name, axis in grid.items() if name not in static}
-    for place in itertools.product(*choices):
-        constants = {
-            name: grid[name][i].item()
-            for name, i in zip(grid, place, strict=True)
-            if name in static
-        }
-        yield Program(constants, numbers[place].ravel(), traced)
+def static_points(
+    grid: Grid, static: Collection[str]
+) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """Each combination of values of the static axes, and the points that have it."""
+    for place in itertools.product(*(range(len(grid[name])) for name in static)):
+        at = dict(zip(static, place, strict=True))
+        constants = {name: grid[name][position].item() for name, position in at.items()}
+        yield constants, point_numbers(grid, {name: [position] for name, position in at.items()})
 
 
 def as_parts(kernel: Callable[..., Any], settings: Mapping[str, Any]) -> Callable[..., Parts]:
@@ -180,7 +164,7 @@ def _labels(
 def _check_names(grid: Grid, results: Mapping[str, Result]) -> None:
     """Axes, dimensions and variables share one namespace in the dataset."""
     labels: dict[str, list[Any]] = {}
-    names = [*grid, REALIZATION]
+    names = [*grid, REALIZATION, FAILED]
     for name, result in results.items():
         names += [name, f"{name}_se", *result.kept_names(name)]
         for dim, values in result.dims.items():

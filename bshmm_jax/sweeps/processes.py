@@ -34,3 +34,8 @@ def on_writer(action: Callable[[], bytes | None]) -> bytes:
     if failed:
         raise failure or ValueError(f"process 0 stopped: {payload.decode()}")
     return payload
+
+
+def agreed(measure: Callable[[], int]) -> int:
+    """Process 0's value of a number on which all must agree."""
+    return int(on_writer(lambda: str(measure()).encode()))

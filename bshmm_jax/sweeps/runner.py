@@ -5,8 +5,7 @@ import json
 import math
 import numbers
 import os
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -15,7 +14,8 @@ import xarray as xr
 
 from bshmm_jax.sweeps import layout, store
 from bshmm_jax.sweeps.checkpoints import Checkpoints
-from bshmm_jax.sweeps.engine import Engine, build_engine, describe_devices, fetch, trace
+from bshmm_jax.sweeps.engine import Engine, Program, build_engine, describe_devices
+from bshmm_jax.sweeps.kernel_check import KernelCheck
 from bshmm_jax.sweeps.processes import is_writer, on_writer
 from bshmm_jax.sweeps.progress import Progress
 from bshmm_jax.sweeps.tally import Tally
@@ -41,6 +41,7 @@ def sweep(
     name: str = "sweep",
     chunk: int | None = None,
     checkpoint_seconds: float | None = None,
+    spot_check: bool = True,
     progress: bool = True,
 ) -> xr.Dataset:
     """Average `kernel` over `realizations` random keys at every point of `grid`, on all devices.
@@ -61,19 +62,23 @@ def sweep(
             or be words. Each combination of them compiles once, and the results keep one shape.
         dims: Labels for array-valued results: `{"error": {"strategy": ["map", "active"]}}`.
         keep: The results whose value in each realisation is wanted too.
-        out: A netCDF file for the result and its checkpoints. If it holds part of this sweep, or
-            fewer realisations, the sweep goes on from there.
+        out: A netCDF file for the result and its checkpoints. If it holds part of this sweep,
+            fewer realisations or fewer values on an axis, only the rest is computed.
         name: What to call the sweep in its progress line and its `study` attribute.
         chunk: Realisations in one step, over all devices. By default, what suits their memory.
         checkpoint_seconds: Time between checkpoints. By default 5, or more for a large file.
+        spot_check: Whether a file from other devices or versions is refused unless its first
+            realisations come out the same here. Turn it off only for a kernel that is unedited.
         progress: Whether to report the device, the rate and the time left on stderr.
 
     Returns:
         For each result `x`, its mean `x` and standard error `x_se` on the grid's axes. If it is
         kept, also `x_values`, or `x_numerator` and `x_denominator`, along `realization`.
+        `failed_realizations` counts those at each point that gave a NaN or an infinity, which
+        then shows in the mean.
 
     Raises:
-        ValueError: An argument is malformed, or `out` is in use or comes from another sweep.
+        ValueError: An argument is malformed, or `out` is in use or from another sweep or kernel.
 
     Example:
         >>> import jax
@@ -97,6 +102,8 @@ def sweep(
     seed = _whole_number("seed", seed, 0, MOST_SEED)
     if chunk is not None:
         chunk = _whole_number("chunk", chunk, 1, MOST_REALIZATIONS)
+    if checkpoint_seconds is not None and not checkpoint_seconds >= 0:
+        raise ValueError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}")
     settings = settings or {}
     recorded_settings = _as_json(settings, axes)
     file = None if out is None else store.ResultFile(out)
@@ -106,12 +113,13 @@ def sweep(
         if file is not None:
             cleanup.callback(file.release)
             content = on_writer(file.claim)
-        programs = list(layout.programs_of(axes, static))
-        functions = [layout.as_parts(kernel, {**settings, **each.constants}) for each in programs]
-        traces = [trace(function, programs[0].traced) for function in functions]
+        programs = [
+            Program(kernel, {**settings, **constants}, axes, own)
+            for constants, own in layout.static_points(axes, static)
+        ]
         kept = [keep] if isinstance(keep, str) else keep
         first, *others = (
-            layout.describe_results(shapes, axes, dims or {}, kept) for _, shapes in traces
+            layout.describe_results(each.shapes, axes, dims or {}, kept) for each in programs
         )
         if any(other != first for other in others):
             raise ValueError(
@@ -124,17 +132,25 @@ def sweep(
         checkpoints.resume(content)
         report = Progress(name, points * realizations, shown=progress and is_writer())
         cleanup.callback(report.close)
+        engines: dict[Program, Engine] = {}
+
+        def engine_for(program: Program, points: int) -> Engine:
+            if program not in engines:
+                engines[program] = build_engine(program, seed, points, realizations, chunk)
+            return engines[program]
+
         try:
-            if file is not None and content:
-                report.say(f"{file.path} already holds {tally.count.sum():,} realisations")
-            for each, function, (jaxpr, _) in zip(programs, functions, traces, strict=True):
-                engine = build_engine(function, jaxpr, each.traced, seed, realizations, chunk)
-                if file is not None and (changed := _changed_result(engine, each.points, tally)):
-                    reason = f"comes from another kernel, whose {changed!r} differs from this one's"
-                    raise store.refusal(file.path, reason)
-                if tally.count[each.points].min() < realizations:
-                    report.say(f"on {describe_devices()}, {engine.chunk:,} realisations at a time")
-                    _run(engine, each.points, tally, realizations, checkpoints, report)
+            if file is not None:
+                if content:
+                    report.say(f"{file.path} already holds {tally.count.sum():,} realisations")
+                check = KernelCheck(file.path, tally, checkpoints.is_from_here, spot_check, report)
+                for program in programs:  # all of them, before any adds to the file
+                    check.accept(program, engine_for)
+            for program in programs:
+                if len(behind := program.points[tally.count[program.points] < realizations]):
+                    engine = engine_for(program, len(behind))
+                    _run(engine, behind, tally, realizations, checkpoints, report)
+                engines.pop(program, None)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(checkpoints.save_on_interrupt())
             raise
@@ -144,6 +160,8 @@ def sweep(
             raise MemoryError(
                 "A step did not fit; use a smaller chunk or shorter chains"
             ) from error
+        if failed := tally.failed.sum():
+            report.say(f"{failed:,} realisations gave a NaN or an infinity; see {layout.FAILED}")
         return checkpoints.dataset()
 
 
@@ -155,45 +173,13 @@ def _run(
     checkpoints: Checkpoints,
     report: Progress,
 ) -> None:
-    done = int(tally.count.sum())
-    report.start(done)
-    for start, points, results in _one_step_ahead(engine, tally.count[own], realizations):
-        size = min(engine.chunk, realizations - start)
-        tally.add(own[points], fetch(results, len(points), size))
-        done += len(points) * size
+    report.say(f"on {describe_devices()}, {engine.chunk:,} realisations at a time")
+    report.start(done := int(tally.count.sum()))
+    for points, results in engine.steps(own, tally.count[own], realizations):
+        done += len(points) * tally.add(points, results)
         checkpoints.save_if_due()
         report.update(done)
     checkpoints.save()
-
-
-def _one_step_ahead(
-    engine: Engine, counts: np.ndarray, realizations: int
-) -> Iterator[tuple[int, np.ndarray, layout.Parts]]:
-    """Yield each step once the next is launched, so the devices work while the host adds up.
-
-    The points furthest behind go first, so that an unfinished file covers the whole grid.
-    """
-    launched: deque[tuple[int, np.ndarray, layout.Parts]] = deque()
-    while (start := int(counts.min())) < realizations:
-        behind = np.flatnonzero(counts == start)
-        counts[behind] += engine.chunk
-        for first in range(0, len(behind), engine.width):
-            points = behind[first : first + engine.width]
-            launched.append((start, points, engine.launch(start, points)))
-            if len(launched) > 1:
-                yield launched.popleft()
-    yield from launched
-
-
-def _changed_result(engine: Engine, own: np.ndarray, tally: Tally) -> str | None:
-    """Recompute a few stored realisations: an edited kernel keeps its name and its settings."""
-    started = np.flatnonzero(tally.count[own])
-    for points in np.union1d(started[:1], started[-1:])[:, None]:
-        if name := tally.differing_result(
-            own[points], fetch(engine.launch(0, points), 1, engine.chunk)
-        ):
-            return name
-    return None
 
 
 def _whole_number(name: str, value: Any, least: int, most: int) -> int:

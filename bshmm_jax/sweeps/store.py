@@ -6,12 +6,14 @@ import io
 import json
 import os
 import reprlib
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import xarray as xr
+
+from bshmm_jax.files.atomic import locked, replacing
 
 FORMAT = "bshmm-sweep"
 FORMAT_VERSION = 1
@@ -57,7 +59,7 @@ def read_checkpoint(
     summary, state = _summary(content, path), _load(content, path, STATE_GROUP)
     stored, wanted = json.loads(state.attrs.get("identity", "{}")), json.loads(json.dumps(identity))
     for key in wanted | stored:
-        if stored.get(key) != wanted.get(key):
+        if stored.get(key) != wanted.get(key) and not key.startswith("axis "):  # an axis may grow
             there, here = (reprlib.repr(run.get(key)) for run in (stored, wanted))
             raise refusal(path, f"comes from other settings ({key}: {there} there, {here} here)")
     return summary, state
@@ -80,46 +82,33 @@ class ResultFile:
     """The output of one run. Only the run that has claimed it may write it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        self._target = self.path.resolve()  # two names for one file must share one lock
-        self._partial = self._target.parent / f".{self._target.name}.partial"
-        # The system drops this lock when its process dies, so a killed run leaves none behind.
-        self._lock = filelock.FileLock(self._target.parent / f".{self._target.name}.lock")
+        self.path, self._held = Path(path), contextlib.ExitStack()
 
     def claim(self) -> bytes:
         """Lock the file, check that it can be written, and return what it holds so far."""
-        if self._target.exists() and not self._target.is_file():
+        if self.path.exists() and not self.path.is_file():
             raise ValueError(f"{self.path} is not a file; name one, such as results.nc")
         try:
-            self._target.parent.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
-            self._partial.touch()
-            self._partial.unlink()
-        except filelock.Timeout:
-            raise ValueError(
-                f"another run is writing {self.path}; wait for it, or choose another output"
-            ) from None
+            (folder := self.path.resolve().parent).mkdir(parents=True, exist_ok=True)
+            self._held.enter_context(locked(self.path, timeout=0))
+            tempfile.TemporaryFile(dir=folder).close()
+        except TimeoutError as error:
+            raise ValueError(str(error)) from None
         except OSError as error:
             code = errno.ENOTDIR if error.errno == errno.EEXIST else error.errno or errno.EIO
             raise OSError(code, f"cannot write {self.path}: {os.strerror(code)}") from error
-        return self._target.read_bytes() if self._target.exists() else b""
+        return self.path.read_bytes() if self.path.exists() else b""
 
     def replace(self, content: bytes) -> None:
         try:
-            with self._partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            self._partial.replace(self._target)
+            with replacing(self.path) as draft:
+                draft.write_bytes(content)
         except OSError as error:
             raise OSError(
                 error.errno,
                 f"cannot write {self.path}: {error.strerror}. Its last checkpoint is unharmed; "
                 "once it can be written, run the same command again to resume",
             ) from error
-        finally:
-            with contextlib.suppress(OSError):
-                self._partial.unlink()
 
     def release(self) -> None:
-        self._lock.release()
+        self._held.close()

@@ -1,6 +1,7 @@
 """Study files: TOML that names a built-in study and changes any of its parameters."""
 
 import difflib
+import itertools
 import os
 import tomllib
 from collections.abc import Collection, Mapping
@@ -63,6 +64,7 @@ def run_study(
     """
     changes = {"grid": grid, "settings": settings, "realizations": realizations, "seed": seed}
     run = load_study(study, {key: value for key, value in changes.items() if value is not None})
+    values = itertools.chain(run.settings.values(), *run.grid.values())
     return sweep(
         run.study.kernel,
         run.grid,
@@ -74,6 +76,8 @@ def run_study(
         out=out,
         name=run.study.name,
         chunk=chunk,
+        # A study's realisations stay valid in every version, unless a file that it reads is edited.
+        spot_check=any(isinstance(value, str) and os.path.isfile(value) for value in values),
         progress=progress,
     )
 

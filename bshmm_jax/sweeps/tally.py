@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from bshmm_jax.sweeps.layout import REALIZATION, Grid, Parts, Result, point_count
+from bshmm_jax.sweeps.fingerprint import UNKNOWN
+from bshmm_jax.sweeps.layout import FAILED, REALIZATION, Grid, Parts, Result, point_count
 
 # The first realisations are always kept, to recognise the kernel when a run resumes.
 WITNESSES = 4
@@ -22,6 +23,8 @@ class Tally:
         self.grid, self.results = grid, results
         points = point_count(grid)
         self.count = np.zeros(points, np.int64)
+        self.failed = np.zeros(points, np.int64)  # those with a result that is NaN or infinite
+        self.fingerprint = np.full(points, UNKNOWN, np.int64)  # of the kernel that made them
         self.total: dict[str, np.ndarray] = {}  # (point, part, ...)
         self.scatter: dict[str, np.ndarray] = {}  # (point, part, part, ...), about the mean
         self.values: dict[str, np.ndarray] = {}  # (point, part, realization, ...)
@@ -35,10 +38,16 @@ class Tally:
             self.values[name] = np.full((points, parts, kept, *shape), np.nan)
 
     @np.errstate(invalid="ignore")  # a result of inf has a standard error of NaN
-    def add(self, points: np.ndarray, chunk: Parts) -> None:
-        """Add the next realisations, as (point, realization, ...), of points of equal count."""
+    def add(self, points: np.ndarray, chunk: Parts) -> int:
+        """Add the next realisations, (point, realization, ...), at points of equal count.
+
+        Returns how many each point gained.
+        """
         self.is_consistent = False  # Ctrl-C can land between any two of the writes below
         before = int(self.count[points[0]])
+        arrays = [array for parts in chunk.values() for array in parts]
+        finite = [np.isfinite(array).all(tuple(range(2, array.ndim))) for array in arrays]
+        self.failed[points] += (~np.all(finite, axis=0)).sum(axis=1)
         for name, parts in chunk.items():
             values = np.stack(parts, axis=1, dtype=self.total[name].dtype)
             size = values.shape[2]
@@ -55,17 +64,25 @@ class Tally:
                 self.values[name][points, :, before : before + room] = values[:, :, :room]
         self.count[points] += size
         self.is_consistent = True
+        return size
 
-    def differing_result(self, points: np.ndarray, chunk: Parts) -> str | None:
-        """The name of a result whose first realisations at `points` are not those in `chunk`."""
-        for name, parts in chunk.items():
-            size = min(WITNESSES, parts[0].shape[1], self.count[points].min())
-            fresh = np.stack(parts, axis=1, dtype=np.float64)[:, :, :size]
-            stored = self.values[name][points, :, :size]
-            # Another device rounds differently, so compare on the scale of the whole result.
-            scale = np.abs(stored[np.isfinite(stored)]).max(initial=0)
-            if not np.allclose(fresh, stored, rtol=0, atol=1e-4 * scale, equal_nan=True):
-                return name
+    def difference(self, again: "Tally", points: np.ndarray) -> tuple[str, int] | None:
+        """A result and a point at which realisations that were computed `again` are not these."""
+        whole = points[again.count[points] == self.count[points]]
+        for name in self.results:
+            first, first_again = (
+                each.values[name][points, :, :WITNESSES] for each in (self, again)
+            )
+            # Another device or chunk rounds differently, on the scale of the values' spread.
+            scale = np.nan_to_num(np.abs(first), posinf=0).max(axis=2, keepdims=True)
+            spread = np.nan_to_num(np.einsum("pii...->pi...", self.scatter[name][whole])) ** 0.5
+            for at, ours, theirs, size in [
+                (points, first, first_again, scale),
+                (whole, self.total[name][whole], again.total[name][whole], spread),
+            ]:
+                same = np.isclose(ours, theirs, rtol=1e-6, atol=1e-4 * size, equal_nan=True)
+                if not same.all():
+                    return name, at[np.argwhere(~same)[0, 0]]
         return None
 
     @np.errstate(divide="ignore", invalid="ignore")  # no data, or one realisation: NaN
@@ -99,11 +116,14 @@ class Tally:
             for part, kept_name in enumerate(result.kept_names(name)):
                 values = self.values[name][:, part, :reached]
                 dataset[kept_name] = on_grid(values, REALIZATION, *result.dims)
-        return dataset
+        return dataset.assign({FAILED: on_grid(self.failed)})
 
     def state(self) -> xr.Dataset:
         """What `restore` needs beside the summary."""
-        variables: dict[str, tuple] = {"count": (["point"], self.count)}
+        variables: dict[str, tuple] = {
+            "count": (["point"], self.count),
+            "fingerprint": (["point"], self.fingerprint),
+        }
         for name, result in self.results.items():
             part, other = f"{name}_part", f"{name}_other_part"
             dims = [f"{name}_dim{axis}" for axis in range(len(result.dims))]
@@ -113,12 +133,21 @@ class Tally:
             variables[f"{name}_first"] = (["point", part, "witness", *dims], first)
         return xr.Dataset(variables)
 
-    def restore(self, summary: xr.Dataset, state: xr.Dataset) -> None:
-        self.count[:] = state["count"].values
+    def restore(self, summary: xr.Dataset, state: xr.Dataset, points: np.ndarray) -> None:
+        """Take over a stored tally, whose points have the numbers `points` on this grid."""
+        taken = np.ones(len(points), bool)
+        if FAILED in summary:
+            self.failed[points] = summary[FAILED].values.ravel()
+            self.fingerprint[points] = state["fingerprint"].values
+        else:  # a file that did not count its failures; the points that had any start again
+            for name in self.results:
+                taken &= np.isfinite(state[f"{name}_total"].values).reshape(len(points), -1).all(1)
+        own = points[taken]
+        self.count[own] = state["count"].values[taken]
         for name, result in self.results.items():
-            self.total[name][:] = state[f"{name}_total"].values
-            self.scatter[name][:] = state[f"{name}_scatter"].values
-            self.values[name][:, :, :WITNESSES] = state[f"{name}_first"].values
+            self.total[name][own] = state[f"{name}_total"].values[taken]
+            self.scatter[name][own] = state[f"{name}_scatter"].values[taken]
+            self.values[name][own, :, :WITNESSES] = state[f"{name}_first"].values[taken]
             for part, kept_name in enumerate(result.kept_names(name)):
-                values = summary[kept_name].values.reshape(len(self.count), -1, *result.shape)
-                self.values[name][:, part, : values.shape[1]] = values
+                values = summary[kept_name].values.reshape(len(points), -1, *result.shape)
+                self.values[name][own, part, : values.shape[1]] = values[taken]

@@ -43,11 +43,12 @@ def test_error_and_entropy_table():
     np.testing.assert_allclose(ising.map_entropy(J, h), entropy, rtol=3e-5)
 
 
-def simulate(J, h, chains=4000, length=240):
+def simulate(J, h, truth=None, chains=4000, length=240):
     """The mean error of the MAP paths, and the growth of their number, by counting them."""
     rng = np.random.default_rng(0)
-    x = np.where(rng.random((length, chains)) * (1 + np.exp(2 * J)) < 1, -1, 1).cumprod(axis=0)
-    y = x * np.where(rng.random(x.shape) * (1 + np.exp(2 * h)) < 1, -1, 1)
+    J0, h0 = truth or (J, h)
+    x = np.where(rng.random((length, chains)) * (1 + np.exp(2 * J0)) < 1, -1, 1).cumprod(axis=0)
+    y = x * np.where(rng.random(x.shape) * (1 + np.exp(2 * h0)) < 1, -1, 1)
     fields = h * np.stack([y, -y], axis=1)
 
     def messages(fields):
@@ -73,3 +74,29 @@ def test_boundaries_and_higher_regimes_against_simulation(ratio):
     J, h = 0.6, 1.2 / ratio
     for exact, runs in zip((ising.map_error, ising.map_entropy), simulate(J, h), strict=True):
         assert exact(J, h) == pytest.approx(runs.mean(), abs=4 * runs.std() / len(runs) ** 0.5)
+
+
+def test_errors_of_wrong_regimes():
+    h = 3 / (np.array([1, 2, 3, 4, 5, 8]) - 0.5)
+    expected = [8.94801, 3.19919, 2.57580, 2.96495, 3.58387, 5.86873]
+    np.testing.assert_allclose(
+        100 * ising.map_error(1.5, h, truth=(1.5, 1.16)), expected, atol=5e-6
+    )
+
+
+def test_wrong_couplings_against_simulation():
+    J0, h0 = np.array([[0.4, 0.8, 1.5], [1.5, 0.4, 0.8]])
+    ratios = np.array([1, 1.5, 3, 5.5])
+    exact = ising.map_error(1.0, 2 / ratios[:, None], truth=(J0, h0))
+    for row, column in np.ndindex(exact.shape):
+        runs, _ = simulate(1.0, 2 / ratios[row], (J0[column], h0[column]), chains=2000)
+        error = runs.std() / len(runs) ** 0.5
+        assert exact[row, column] == pytest.approx(runs.mean(), abs=4 * error)
+
+
+@pytest.mark.parametrize(
+    ("truth", "message"), [(1.5, "a pair"), ((1.5, -1), "h0 must be positive")]
+)
+def test_a_bad_truth_is_refused(truth, message):
+    with pytest.raises(ValueError, match=message):
+        ising.map_error(1, 1, truth=truth)

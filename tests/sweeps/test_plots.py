@@ -37,6 +37,7 @@ def test_two_long_axes_make_a_map_and_a_third_more_panels():
     panels = [ax for ax in plots.sweep_result(result).axes if ax.get_xlabel() == "a"]
     assert [ax.get_title("left") for ax in panels] == ["c = u", "c = v"]
     np.testing.assert_array_equal(panels[1].collections[0].get_array(), result["x"][::-1, :, 1].T)
+    assert [ax.collections[0].get_clim() for ax in panels] == [(0, 599)] * 2
 
 
 @pytest.mark.parametrize("coords", [{}, {"a": [1.0]}, {"a": [r"$\no$", "b"], "b": [r"$\no$", "c"]}])
@@ -53,9 +54,7 @@ def test_an_unknown_result_is_refused():
         plots.sweep_panel(result_of(a=[1, 2]), "y")
 
 
-@pytest.mark.parametrize(
-    ("study", "name"), [("robustness", "regret"), ("optimum", "error_when_wrong")]
-)
+@pytest.mark.parametrize(("study", "name"), [("optimum", "error_when_wrong")])
 def test_a_stored_result_of_a_study_that_has_since_changed_is_drawn(study, name):
     result = sweeps.read_result(Path(__file__).parents[1] / "fixtures" / f"{study}_v1.nc")
     bars = [bars for ax in plots.sweep_result(result).axes for bars in ax.containers]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bshmm_jax as bs
-from bshmm_jax.sweeps import Ratio, engine, layout, memory, runner
+from bshmm_jax.sweeps import Ratio, engine, memory
 from tests.sweeps import toy
 
 
@@ -82,6 +82,19 @@ def test_large_counts_and_means_lose_nothing_and_empty_ratios_are_nan():
     assert np.isnan([result["none"], result["none_se"]]).all()
 
 
+def test_failures_are_counted_at_each_point_and_never_averaged_away(capsys):
+    def kernel(key, p):
+        u = jax.random.uniform(key)
+        return {"low": u < p, "log": jnp.log(u - p), "inverse": jnp.ones(2) / (u >= p / 2)}
+
+    result = bs.sweep(kernel, {"p": [0, 0.2, 0.6]}, 50, chunk=16)
+    np.testing.assert_allclose(result["failed_realizations"], 50 * result["low"])
+    assert np.isnan(result["log"]).values.tolist() == [False, True, True]
+    assert (
+        f"{result['failed_realizations'].sum().item()} realisations gave" in capsys.readouterr().err
+    )
+
+
 def test_a_grid_compiles_once_runs_a_step_ahead_and_reports_progress(monkeypatch, capsys):
     events = []
 
@@ -91,7 +104,7 @@ def test_a_grid_compiles_once_runs_a_step_ahead_and_reports_progress(monkeypatch
 
     record(jax.stages.Lowered, "compile")
     record(engine.Engine, "launch")
-    record(runner, "fetch")
+    record(engine, "fetch")
     bs.sweep(lambda key, a: {"x": a}, {"a": [1.0, 2.0]}, 3, chunk=2, name="demo")
     assert events == ["compile", "launch", *["launch", "fetch"] * 3, "fetch"]
     assert re.search(
@@ -104,11 +117,10 @@ def test_the_step_fits_the_memory_whatever_the_realisations(monkeypatch):
         return {"median": jnp.sort(jax.random.uniform(key, (10_000,)))[5000]}
 
     def build(realizations):
-        return engine.build_engine(realization, program, {}, 0, realizations, None)
+        return engine.build_engine(program, 0, 1, realizations, None)
 
     monkeypatch.setattr(memory, "HOST_BYTES", 2**23)
-    realization = layout.as_parts(kernel, {})
-    program, _ = engine.trace(realization, {})
+    program = engine.Program(kernel, {}, {}, np.zeros(1, int))
     few, many = build(10**4), build(10**5)
     assert 1 < few.chunk == many.chunk
     assert 0 < many.bytes_per_device() <= 2**23
@@ -129,6 +141,7 @@ def test_the_step_fits_the_memory_whatever_the_realisations(monkeypatch):
         ({"realizations": 0}, "realizations must be an integer"),
         ({"realizations": 2.5}, "realizations must be an integer"),
         ({"seed": 2**32}, "seed must be an integer"),
+        ({"checkpoint_seconds": np.nan}, "checkpoint_seconds must be 0 or more"),
         ({"chunk": 0}, "chunk must be an integer"),
         ({"settings": {"length": 16, "p": 1}}, "both a grid axis and a setting"),
         ({"settings": {"length": object()}}, "'length' cannot be recorded"),
