@@ -8,4 +8,6 @@ from .sequences import Batch as Batch
 from .sequences import Sequences as Sequences
 from .table import Table as Table
 from .table import read_table as read_table
+from .timeline import Timeline as Timeline
+from .timeline import read_timeline as read_timeline
 from .writing import write_table as write_table

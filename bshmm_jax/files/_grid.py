@@ -1,6 +1,7 @@
 """From the bytes of a text file to a grid of cells: the separator, the header and the limits."""
 
 import csv
+import functools
 import io
 import re
 import sys
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bshmm_jax.files.words import as_number, listed, name_key, quoted
+from bshmm_jax.files.words import as_number, is_gap, listed, name_key, quoted
 
 MAX_BYTES = 2**30
 MAX_LINE_BYTES = 2**21
@@ -23,6 +24,7 @@ HEADER_SEARCH_ROWS = 200
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _ONE_COLUMN = "\x1f"  # a separator that leaves a decimal comma in its cell
+_NUMERIC = re.compile(r"\s*[+\N{MINUS SIGN}-]?[.,]?\d")
 
 Rows = list[list[str]]
 
@@ -32,6 +34,7 @@ class Grid(NamedTuple):
     body: np.ndarray  # text, (rows, names)
     first_row: int  # counted as a spreadsheet does
     separator: str | None  # None for a workbook
+    above: Rows  # the rows above the header
 
 
 class NoSuchColumnError(ValueError):
@@ -40,6 +43,8 @@ class NoSuchColumnError(ValueError):
         message = f"{path} has no column {quoted(wanted)}; its columns are {listed(names)}"
         if all(as_number(name) is not None for name in names):
             message += " (--no-header reads a table without names, and numbers its columns)"
+        elif any(map(is_numeric, names)):
+            message += f" (the header must be within the first {HEADER_SEARCH_ROWS} rows)"
         super().__init__(message)
 
 
@@ -91,13 +96,39 @@ def _usual(counts: Iterable[int]) -> int:
     return max(tally, key=lambda count: (tally[count], count), default=0)
 
 
+def is_numeric(cell: str) -> bool:
+    """Whether a cell starts as a number, a date or a time does."""
+    return bool(_NUMERIC.match(cell))
+
+
+def _first_data_row(head: Rows) -> int:
+    """The first row that has its numbers in the usual columns; 0 in a table of words."""
+    patterns = [tuple(i for i, cell in enumerate(row) if is_numeric(cell)) for row in head]
+    ((usual, _),) = Counter(filter(None, patterns)).most_common(1) or [((), 0)]
+    is_usual = patterns.count(usual) > sum(map(bool, map(_filled, head))) / 3
+    return patterns.index(usual) if usual and is_usual else 0
+
+
 def find_header(head: Rows, columns: Sequence[str]) -> int | None:
-    """The first row that names `columns`, passing over a title that happens to do so too."""
+    """The row that names `columns`, passing over titles and metadata that happen to do so too."""
     wanted = set(map(name_key, columns))
     found = [i for i, row in enumerate(head) if _filled(row) and wanted <= set(map(name_key, row))]
-    usual = _usual(map(_filled, head))
+    usual, data = _usual(map(_filled, head)), _first_data_row(head)
     enough = usual // 2 + 1 if columns else max(usual - 1, min(usual, 2))
-    return min(found, key=lambda i: _filled(head[i]) < enough, default=None)
+    full = [i for i in found if _filled(head[i]) >= enough]
+    width = max(map(len, head[data:]), default=0)
+
+    def rank(i: int) -> tuple[int, ...]:
+        names = [cell for cell in head[i] if not is_gap(cell)]
+        blank_lines_above = sum(not _filled(row) for row in head[:i])
+        fits = (not _filled(head[i][width:]), min(len(names), usual))
+        # Among equals, metadata come before a header, and rows of units after it.
+        place = (i,) if columns else (blank_lines_above, -i)
+        return *fits, not any(map(is_numeric, names)), *place
+
+    if over_the_data := [i for i in full if i < data]:
+        return head.index(head[max(over_the_data, key=rank)])
+    return next(iter(full or found), None)
 
 
 def no_header_error(path: Path, head: Rows, columns: Sequence[str]) -> ValueError:
@@ -137,8 +168,12 @@ def _heads(path: Path, text: bytes) -> dict[str, Rows]:
     if not any(map(heads.get, order)):
         raise ValueError(f"{path} is not a table: a cell is too long, or a quote is never closed")
     check_shape(path, 0, max(map(len, heads[order[0]]), default=0))
-    if _regularity(heads[" "]) == sum(map(bool, heads[" "])):
-        order.insert(len(order) if _regularity(heads[order[0]]) else 0, " ")
+    spaced = [row for row in heads[" "] if row and row[0] != "#"]
+    heads[" "] = [row[1:] if row[:1] == ["#"] else row for row in heads[" "]]  # NumPy's header
+    if (regular := _regularity(spaced)) > len(spaced) / 2:
+        aligned = len(spaced[0]) == _usual(map(len, spaced)) and b"  " in text[:1000]
+        likeliest = (regular == len(spaced) or aligned) and not _regularity(heads[order[0]])
+        order.insert(0 if likeliest else len(order), " ")
     return {separator: heads[separator] for separator in order}
 
 
@@ -166,14 +201,15 @@ def read_delimited(path: Path, text: bytes, columns: Sequence[str], header: bool
         if _has_row_names(names, [row for row in rows if _filled(row)], text, separator):
             names = ["", *names]
     else:
-        rows = [row for row in head if _filled(row) and not row[0].startswith("#")]
+        rows = [row for row in _head(text, separator) if _filled(row) and row[0][:1] != "#"]
         index, names = -1, [""] * max(map(len, rows), default=1)
         if separator == "," and _has_decimal_commas(path, rows, columns):
             names = [""]
     if len(names) == 1 and separator == ",":
         separator = _ONE_COLUMN
     check_shape(path, text.count(b"\n") - index - 1, len(names))
-    return Grid(names, _body(path, text, separator, index + 1, len(names)), index + 2, separator)
+    body = _body(path, text, separator, index + 1, len(names))
+    return Grid(names, body, index + 2, separator, heads.get(separator, [])[: max(index, 0)])
 
 
 def _has_decimal_commas(path: Path, rows: Rows, columns: Sequence[str]) -> bool:
@@ -194,9 +230,31 @@ def _looks_like_rows(record: list[str], separator: str, width: int) -> bool:
     return len(counts) > 1 and width > 1 and set(counts) == {width - 1}
 
 
+def _aligned(
+    path: Path, row: int, lines: list[str], header: int, line: int, width: int
+) -> list[str] | None:
+    """The words of a line that has too few, each under the name that it lines up with."""
+    text, titles = lines[line - 1], re.sub(r"^#", " ", lines[header - 1]) if header else ""
+    if '""' in text or text.startswith(("#", "```")):
+        return None
+    names, words = (list(re.finditer(r"\S+", each)) for each in (titles, text))
+    under = [
+        [i for i, name in enumerate(names) if name.start() < w.end() and w.start() < name.end()]
+        for w in words
+    ]
+    cells = {places[0]: w[0] for places, w in zip(under, words, strict=True) if len(places) == 1}
+    if len(names) != width or len(cells) < len(words) or "  " not in titles + text:
+        raise ValueError(
+            f"{path}, row {row} has {len(words)} cells under {width} column names, and spaces do "
+            "not show which is missing; write NA for it"
+        )
+    return [cells.get(place, "") for place in range(width)]
+
+
 def _body(path: Path, text: bytes, separator: str, skip: int, width: int) -> np.ndarray:
     """`width` columns of text. A row with more is an error, since its cells may have shifted."""
     reader, row, line = records(text, separator), 0, 0
+    lines = functools.cache(lambda: text.decode().split("\n"))
     cells: list[str] = []
     try:
         for row, record in enumerate(reader, 1):
@@ -205,6 +263,10 @@ def _body(path: Path, text: bytes, separator: str, skip: int, width: int) -> np.
                 continue
             if record and record[0][:2] == "# " and all(cell[:1] in " " for cell in record[1:]):
                 record = record[:1]  # a comment, whose commas are those of prose
+            if separator == " " and record[:1] == ["#"]:
+                record = [" ".join(record)]
+            elif separator == " " and 0 < len(record) - (record[-1:] == [""]) < width:
+                record = _aligned(path, row, lines(), skip, line, width) or record
             if len(record) != width:
                 if _filled(record[width:]):
                     raise ValueError(

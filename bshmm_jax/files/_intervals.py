@@ -1,164 +1,223 @@
-"""From labels with a start and an end time to runs of rows."""
+"""Labels that give times: their columns, and each way to read them against the data's clock."""
 
 import itertools
-import re
 from collections.abc import Iterator
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bshmm_jax.files._dates import DAY
-from bshmm_jax.files._grid import as_utf8
+from bshmm_jax.files._exports import RECORDINGS, TIERS
+from bshmm_jax.files._interval_rows import Matcher, Reading, Run
 from bshmm_jax.files._matching import row_keys, shared_columns
-from bshmm_jax.files.table import Clock, Table, clock, refuse, time_columns
-from bshmm_jax.files.words import bare_name, quoted
+from bshmm_jax.files.table import Table
+from bshmm_jax.files.timeline import Arrangement, arrangements, data_clock, sequence_ids
+from bshmm_jax.files.times import DAY, Clock, Kind, bare_name, read_clock, time_columns
+from bshmm_jax.files.words import Lookup, is_gap, listed, name_key, quoted
 
-_STARTS = ("start", "starttime", "begin", "begintime", "from", "onset", "time")
-_ENDS = ("end", "endtime", "stop", "stoptime", "to", "until")
-AUDACITY_TRACK = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*+-?\d[\d.,eE+-]*+\t-?\d[\d.,eE+-]*+(?:[\t\r\n]|$)"
-)
-
-Run = tuple[int, int, int]  # the label's row in its file, and a first and last position in the data
+_STARTS = ("start", "starttime", "begin", "begintime", "from", "onset", "time", "timestamp")
+_ENDS = ("end", "endtime", "stop", "stoptime", "to", "until", "offset", "finish")
+_DURATIONS = ("duration", "dur", "length", "deltatime")
 
 
-def audacity_track(path: Path, content: bytes) -> Table:
-    """Lines of start, end and label. One that starts with a backslash is a range of frequencies."""
-    rows = {
-        number: [*line.split("\t", 2), "", ""][:3]
-        for number, line in enumerate(as_utf8(path, content).decode().split("\n"), 1)
-        if line.strip() and not line.startswith("\\")
-    }
-    names = ("start", "end", "label")
-    cells = pd.DataFrame(list(rows.values()), list(rows), list(names), object)
-    return Table(path, cells, "\t", "," if "," in cells["start"].str.cat() else ".", names)
+class Columns(NamedTuple):
+    """The columns of a file of intervals. `end` holds their durations if `lasts`."""
+
+    start: str
+    end: str
+    lasts: bool
 
 
-def interval_columns(table: Table, file: Table) -> tuple[str, str] | None:
-    """The start and end columns of a label file, unless they are copies of the data's."""
-    names = {bare_name(name): name for name in file.cells.columns}
-    start = next((names[key] for key in _STARTS if key in names), None)
-    end = next((names[key] for key in _ENDS if key in names and names[key] not in table), None)
-    return (start, end) if start and end else None
+class Placing(NamedTuple):
+    """How intervals find their rows.
 
-
-def runs_by_time(
-    table: Table,
-    file: Table,
-    columns: tuple[str, str],
-    time: str | None,
-    rate: float | None,
-    from_start: bool,
-) -> list[Run]:
-    """The rows in each interval, if all readings of the times that fit the data agree on them.
-
-    `from_start` says that the file may count seconds from the first row, as Audacity does.
+    Attributes:
+        sequence, time, rate: As for `read_timeline`.
+        elapsed: Whether the times may count from the first row, as in a media file.
     """
-    for name in columns:
-        refuse(file, name, (file.column(name).str.strip() == "").to_numpy(), "is no time; give one")
-    data = _data_clock(table, file, time, rate)
-    starts, ends = (clock(file, [name]) for name in columns)
-    if starts.kind != ends.kind:
-        raise ValueError(f"{file.path} has {starts.kind} as starts, and {ends.kind} as ends")
-    shared = [name for name in shared_columns(table, file) if bare_name(name) not in _STARTS]
-    groups = row_keys(table, file, [name for name in shared if bare_name(name) != "label"])
+
+    sequence: str | None = None
+    time: str | None = None
+    rate: float | None = None
+    elapsed: bool = False
+
+
+def _named(table: Table, keys: tuple[str, ...]) -> str | None:
+    names = {bare_name(name): name for name in table.cells.columns}
+    return next((names[key] for key in keys if key in names), None)
+
+
+def interval_columns(table: Table, file: Table) -> Columns | None:
+    """The columns that make a label file one of intervals, unless they are copies of the data's."""
+    start, end, duration = (_named(file, keys) for keys in (_STARTS, _ENDS, _DURATIONS))
+    if not start or not (last := end or duration):
+        return None
+    if start in table and last in table:
+        ours, theirs = row_keys(table, file, [start, last])
+        if np.isin(theirs, ours).all() or all(name in file for name in table.cells.columns):
+            return None
+    return Columns(start, last, lasts=not end)
+
+
+def runs_by_time(table: Table, file: Table, columns: Columns, placing: Placing) -> list[Run]:
+    """The rows in each interval, if all readings of the times that fit the data agree on them."""
+    for name in columns[: 1 if columns.lasts else 2]:
+        file.refuse(name, file.column(name).map(is_gap).to_numpy(bool), "is no time; give one")
+    ids, names = sequence_ids(table, placing.sequence)
+    time = placing.time
+    if placing.rate is None and not time_columns(table, time):
+        time = _named(table, _STARTS)
+    data = data_clock(table, ids, time, placing.rate)
+    owners = _owners(table, file, names, placing.sequence, data)
+    # Rows that have an end of their own lie in an interval only if they start before its end.
+    open_ended = columns.lasts or bool(_named(table, _STARTS[:4]) and _named(table, _ENDS[:4]))
     found: list[list[Run]] = []
     errors = []
-    for times in _readings(file, data, starts, ends, from_start):
-        try:
-            runs = list(_runs(table, file, groups, *times))
-        except ValueError as error:
-            errors.append(error)
-            continue
-        if found and runs != found[0]:
-            raise ValueError(
-                f"{file.path}: times such as {quoted(file.column(columns[0]).iloc[0])} fit "
-                f"{table.path} in more than one way; write dates in full, as 2024-02-01 09:30, or "
-                "for seconds from the first row give --rate"
-            )
-        found.append(runs)
+    for arrangement in arrangements(table, data, ids):
+        for reading in _readings(file, columns, data, arrangement, placing.elapsed):
+            try:
+                runs = []
+                for owner, lines in pd.Series(owners).groupby(owners).indices.items():
+                    rows = ~np.isnan(reading.times) & ((ids == owner) | (owner == -1))
+                    matcher = Matcher(table, file, lines, arrangement, reading, rows)
+                    runs += matcher.runs(open_ended)
+            except ValueError as error:
+                errors.append(error)
+                continue
+            if found and runs != found[0]:
+                raise ValueError(
+                    f"{file.path}: times such as {quoted(file.column(columns.start).iloc[0])} fit "
+                    f"{table.path} in more than one way; write dates in full, as 2024-02-01 09:30, "
+                    "name the units, as 'time (ms)', or for seconds from the first row give --rate"
+                )
+            found.append(runs)
     if not found:
         raise errors[0]
     return found[0]
 
 
-def _data_clock(table: Table, file: Table, time: str | None, rate: float | None) -> Clock:
-    if rate is not None:
-        if time is not None or not 0 < rate <= 1e6:
-            raise ValueError("give either a time column, or a rate above 0 and up to 10^6 a second")
-        return Clock("numbers", [np.round(np.arange(len(table)) / rate, 6)] * 2)
-    if not (names := time_columns(table, time)):
-        raise ValueError(
-            f"{file.path} gives times, and {table.path} has no column 'time'; name its own with "
-            "--time, give the rows a second with --rate, or label from 'row' to 'end_row'"
-        )
-    return clock(table, names)
+def _owners(
+    table: Table, file: Table, names: list[str], sequence: str | None, data: Clock
+) -> np.ndarray:
+    """The sequence of each interval, or -1 where the file does not say."""
+    owners, find = np.full(len(file), -1), Lookup(names)
+    if sequence and sequence in file:
+        owners = file.symbols(sequence, names).clip(-1)
+    elif sequence:
+        for name in (name for name in (*RECORDINGS, *TIERS) if name in file):
+            if None not in (found := [find(cell) for cell in file.column(name)]):
+                owners = np.array(found)
+                break
+    elif (times := pd.Series(data.distinct_readings()[0]).dropna()).duplicated().any():
+        for name in filter(name_key, shared_columns(table, file)):
+            cells = table.column(name).to_numpy()[times.index]
+            if times.groupby(cells).diff().ne(0).all() and 1 < len(set(cells)) < len(times) / 2:
+                raise ValueError(
+                    f"{table.path} has each time once for each {quoted(name)}, which {file.path} "
+                    "also has; name it with --sequence"
+                )
+    for name in (name for name in RECORDINGS if name in file and name not in table):
+        if (file.column(name).groupby(owners).nunique() > 1).any():
+            raise ValueError(
+                f"{file.path} holds more than one {quoted(name)}: "
+                f"{listed(list(file.column(name).unique()), 4)}; keep one, or name the data's "
+                "column of these with --sequence"
+            )
+    return owners
 
 
 def _readings(
-    file: Table, data: Clock, starts: Clock, ends: Clock, from_start: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Each way to put the data's times, the starts and the ends on one clock."""
-    in_utc = all(each.utc_offset is not None for each in (data, starts, ends))
-    ours, *theirs = (each.readings_in(in_utc) for each in (data, starts, ends))
-    bounds = [(a, b) for a, b in zip(*theirs, strict=True) if a is not None and b is not None]
+    file: Table, columns: Columns, data: Clock, arrangement: Arrangement, elapsed: bool
+) -> Iterator[Reading]:
+    """Each way to put the data's times and the intervals on one scale."""
+    starts = read_clock(file, time_columns(file, columns.start))
+    times, step = arrangement.times, arrangement.step
+    if starts.kind == Kind.NUMBERS:
+        yield from _numeric_readings(file, columns, starts, data, arrangement, elapsed)
+        return
+    if data.kind == Kind.NUMBERS or (starts.kind, data.kind) == (Kind.DATES, Kind.TIMES_OF_DAY):
+        raise _unlike(file, starts, data)
+    if starts.utc_offset is None and data.utc_offset is not None:
+        times = times + data.utc_offset  # the labels were read off the data's own clock
+    elif starts.utc_offset is not None and data.utc_offset is None:
+        raise ValueError(
+            f"{file.path} gives a time zone, and the data do not; name theirs in the header, as "
+            "'time (UTC+01:00)', or write the labels on the data's clock, without an offset"
+        )
+    raw = data.distinct_readings()[0]
+    any_day = starts.kind == Kind.TIMES_OF_DAY and (data.kind == Kind.DATES or np.nanmax(raw) < DAY)
+    for start, end in _bounds(file, columns, starts):
+        yield Reading(times, start, end, step, any_day=bool(any_day))
+
+
+def _unlike(file: Table, starts: Clock, data: Clock) -> ValueError:
+    return ValueError(
+        f"{file.path} gives times as {starts.kind}, and the data as {data.kind}; write them alike, "
+        "count from the first row in columns 'start (s)' and 'end (s)', or label from 'row' to "
+        "'end_row'"
+    )
+
+
+def _numeric_readings(
+    file: Table, columns: Columns, starts: Clock, data: Clock, rows: Arrangement, elapsed: bool
+) -> Iterator[Reading]:
+    ((start, end),) = _bounds(file, columns, starts)
+    is_numbers = data.kind == Kind.NUMBERS
+    if starts.unit is None and not is_numbers:
+        raise _unlike(file, starts, data)
+    if starts.unit is None or (is_numbers and np.isnan([starts.unit, data.unit or 0]).all()):
+        scales = [1.0]
+    elif np.isnan([starts.unit, data.unit or 0]).any():
+        raise ValueError(
+            f"{file.path} and the data count time in different units, one of them frames or "
+            "samples; write both in seconds, or give the rows a second with --rate"
+        )
+    elif data.unit is None:  # the data are in seconds or, if this is no export, as the labels are
+        scales = [1 / starts.unit, *[1.0] * (not elapsed and starts.unit != 1)]
+    else:
+        scales = [data.unit / starts.unit]
+    far_from_zero = abs(np.nanmin(rows.times)) > 1.5 * rows.step
+    origins = [True] if not is_numbers else [True, False] if elapsed and far_from_zero else [False]
+    wall_clock = data.kind == Kind.DATES and data.utc_offset is None and starts.unit == 1
+    for scale, from_first_row in itertools.product(scales, origins):
+        times, step = rows.times * scale, rows.step * scale
+        yield Reading(times, start, end, step, from_first_row, wall_clock=wall_clock)
+
+
+def _bounds(file: Table, columns: Columns, starts: Clock) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The starts and ends, in the unit of the starts and in UTC if they have offsets."""
+    offset = 0 if starts.utc_offset is None else starts.utc_offset
+    if columns.lasts:
+        lengths = _durations(file, columns.end, starts)
+        return [(each - offset, each - offset + lengths) for each in starts.distinct_readings()]
+    ends = read_clock(file, time_columns(file, columns.end))
+    if starts.kind != ends.kind or (starts.utc_offset is None) != (ends.utc_offset is None):
+        raise ValueError(
+            f"{file.path} writes its starts and its ends differently; write them alike"
+        )
+    scale, end_offset = _ratio(ends, starts), 0 if ends.utc_offset is None else ends.utc_offset
+    pairs = zip(starts.readings, ends.readings, strict=True)
+    bounds = [
+        (a - offset, b * scale - end_offset) for a, b in pairs if a is not None and b is not None
+    ]
     if not bounds:
         raise ValueError(f"{file.path} has the day first in some dates, and the month in others")
-    for times, (start, end) in itertools.product((t for t in ours if t is not None), bounds):
-        origins, first = [0.0], np.nanmin(times)
-        if from_start and abs(first) > 1.5 * (np.nanmax(times) - first) / max(len(times) - 1, 1):
-            origins = [first, 0.0] if data.kind == "numbers" else [first]
-        elif (starts.kind, data.kind) == ("times of day", "dates"):
-            origins = list(np.unique(times[~np.isnan(times)] // DAY) * DAY)
-            end = end + DAY * (end < start)
-        elif starts.kind != data.kind and not from_start:
-            raise ValueError(
-                f"{file.path} gives times as {starts.kind}, and the data as {data.kind}; write "
-                "them alike, or label from 'row' to 'end_row'"
-            )
-        for origin in origins:
-            yield np.round(times - origin, 6) if origin else times, start, end
+    if starts.kind == Kind.DATES and len(time_columns(file, columns.end)) > 1:  # one date for both
+        return [(start, end + DAY * (start - end > DAY / 2)) for start, end in bounds]
+    return bounds[:1] if starts.kind == Kind.NUMBERS else bounds
 
 
-def _runs(
-    table: Table,
-    file: Table,
-    groups: tuple[np.ndarray, np.ndarray],
-    times: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-) -> Iterator[Run]:
-    """An interval includes its end, unless another starts there. An instant is the nearest row."""
-    ours, theirs = groups
-    timed = np.flatnonzero(~np.isnan(times))
-    members = pd.Series(timed).groupby(ours[timed]).indices
-    for group, lines in pd.Series(theirs).groupby(theirs).indices.items():
-        positions = timed[members.get(group, [])]
-        order = np.argsort(times[positions], kind="stable")
-        ordered, taken = times[positions][order], set(starts[lines])
-        for row, start, end in zip(
-            file.cells.index[lines], starts[lines], ends[lines], strict=True
-        ):
-            if end < start:
-                raise ValueError(f"{file.path}, row {row}: the interval ends before it starts")
-            low = np.searchsorted(ordered, start)
-            high = np.searchsorted(
-                ordered, end, "left" if start < end and end in taken else "right"
-            )
-            if start == end and 0 < low == high < len(ordered):
-                low -= start - ordered[low - 1] <= ordered[low] - start
-                high = low + 1
-            if not len(inside := np.sort(order[low:high])):
-                raise ValueError(
-                    f"{file.path}, row {row}: no row of {table.path} lies in this interval; "
-                    "correct it, or delete it"
-                )
-            if inside[-1] - inside[0] >= len(inside):
-                raise ValueError(
-                    f"{file.path}, row {row}: these times occur in several parts of {table.path}; "
-                    "add its column of sequences to the labels, or label from 'row' to 'end_row'"
-                )
-            rows = positions[inside]
-            for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
-                yield row, run[0], run[-1]
+def _ratio(clock: Clock, to: Clock) -> float:
+    """A start without a unit is in seconds if its end or duration has one."""
+    return float(np.nan_to_num(clock.unit / (to.unit or 1), nan=1)) if clock.unit else 1.0
+
+
+def _durations(file: Table, name: str, starts: Clock) -> np.ndarray:
+    if file.column(name).map(is_gap).all():
+        return np.zeros(len(file))
+    clock = read_clock(file, [name])
+    if clock.kind == Kind.DATES or (clock.unit is None and starts.kind != Kind.NUMBERS):
+        raise ValueError(
+            f"{file.path}: column {quoted(name)} has no unit; call it 'duration (s)' or the like"
+        )
+    return np.nan_to_num(clock.distinct_readings()[0]) * _ratio(clock, starts)

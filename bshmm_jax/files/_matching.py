@@ -13,15 +13,15 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from bshmm_jax.files._dates import DAY, moment
 from bshmm_jax.files._numbers import readings
-from bshmm_jax.files.table import Table, refuse
+from bshmm_jax.files.table import Table
+from bshmm_jax.files.times import DAY, moment
 from bshmm_jax.files.words import as_number, is_gap, listed, name_key, quoted, tidy, word_key
 from bshmm_jax.files.writing import free_name
 
-LABEL_FILE_VERSION = 2
+LABEL_FILE_VERSION = 3
 _CHECKED_ROWS = 32
-_CHECK = re.compile(r"v\d+ (.*) ([0-9a-f]{8})", re.I | re.S)
+_CHECK = re.compile(r"v\d+ (.*) ([0-9a-f]{8})(?:\+(\d{1,9}))?", re.I | re.S)
 _SERIAL_1970 = 25_569  # spreadsheets count days from 1899-12-30
 # All that Excel keeps of a time with fractions of a second.
 _MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d)[.,]\d")
@@ -47,7 +47,7 @@ def find_rows(
         return first, first
     ends = answers.column(end_row)
     last = _by_number(table, answers, ends.mask(ends.map(is_gap).astype(bool), answers.column(row)))
-    refuse(answers, end_row, last < first, f"is before {row!r}; an interval runs downwards")
+    answers.refuse(end_row, last < first, f"is before {row!r}; an interval runs downwards")
     return first, last
 
 
@@ -71,7 +71,7 @@ def _by_number(table: Table, file: Table, cells: pd.Series) -> np.ndarray:
     # A row number has no decimals, so any mark in it before three digits is a thousands mark.
     whole = cells.str.replace(r"[.,\s'](?=\d{3}\b)", "", regex=True)
     numbers = np.array([as_number(cell) for cell in whole], float)
-    refuse(file, str(cells.name), np.isnan(numbers), "is not the number of a row of the data")
+    file.refuse(str(cells.name), np.isnan(numbers), "is not the number of a row of the data")
     positions = table.cells.index.get_indexer(pd.Index(numbers))
     for row, cell in cells[positions < 0].items():
         raise _mismatch(table, file, row, f"the data have no row {quoted(cell)}")
@@ -129,15 +129,21 @@ def _coarse(cell: str) -> str:
     return f"{number + 0.0:.4g}"
 
 
-def _checksum(cells: np.ndarray, position: int) -> str:
-    text = "\n".join(map(_coarse, cells[max(0, position + 1 - _CHECKED_ROWS) : position + 1]))
+def _checksum(cells: np.ndarray, first: int, last: int) -> str:
+    text = "\n".join(map(_coarse, cells[max(0, first + 1 - _CHECKED_ROWS) : last + 1]))
     return f"{zlib.crc32(text.encode()):08x}"
 
 
-def check_cells(table: Table, column: str, positions: np.ndarray, version: int) -> list[str]:
-    """A fingerprint of the observations up to each row, since a row of `0,1` says little."""
+def check_cells(table: Table, column: str, first: np.ndarray, last: np.ndarray) -> list[str]:
+    """A fingerprint of the observations in and above each interval, since one row says little.
+
+    It says how many more rows it covers, so that `end_row` may be edited.
+    """
     cells = table.column(column).to_numpy()
-    return [f"v{version} {column} {_checksum(cells, at)}" for at in positions]
+    return [
+        f"v{LABEL_FILE_VERSION} {column} {_checksum(cells, a, b)}" + f"+{b - a}" * (b > a)
+        for a, b in zip(first.tolist(), last.tolist(), strict=True)
+    ]
 
 
 def version(table: Table, file: Table) -> int:
@@ -161,9 +167,11 @@ def _verify_checks(table: Table, file: Table, positions: np.ndarray) -> None:
             continue
         if not (parts := _CHECK.fullmatch(tidy(check))):
             raise ValueError(f"{file.path}, row {row}: the check {quoted(check)} was edited")
-        column, checksum = parts.groups()
-        if column not in table or _checksum(cells_of(column), position) != checksum.lower():
+        column, checksum, more = parts.groups("0")
+        last = position + int(more)
+        if column not in table or _checksum(cells_of(column), position, last) != checksum.lower():
             place = f"at or just above row {table.cells.index[position]} of the data"
+            place += f", or in the {more} rows below" * bool(int(more))
             raise _mismatch(table, file, row, f"column {quoted(column)} has changed {place}")
 
 

@@ -44,7 +44,7 @@ def read_workbook(
         raise ValueError(
             f"{path} is a damaged xlsx workbook, or another kind of zip file"
         ) from None
-    return _grid.Grid(names, cells[skip:], skip + 1, None)
+    return _grid.Grid(names, cells[skip:], skip + 1, None, rows[: max(skip - 1, 0)])
 
 
 def _choose_sheet(

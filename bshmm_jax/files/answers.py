@@ -12,8 +12,8 @@ import filelock
 import numpy as np
 import pandas as pd
 
+from bshmm_jax.files._exports import without_header
 from bshmm_jax.files._grid import NoSuchColumnError, as_utf8, read_bytes, records
-from bshmm_jax.files._intervals import AUDACITY_TRACK
 from bshmm_jax.files.labels import Answer, answers_by_row, label_form, locate
 from bshmm_jax.files.table import Table, parse_table
 from bshmm_jax.files.words import name_key, word_key
@@ -196,7 +196,7 @@ def check_holds_no_labels(path: Path, table: Table) -> None:
     names = [[PREFIX + PREFIX + "label"], [PREFIX + "label"], ["label"]]
     try:
         content = read_bytes(path)
-        file = None if AUDACITY_TRACK.match(content) else parse_table(path, content, *names)
+        file = None if without_header(path, content) else parse_table(path, content, *names)
     except NoSuchColumnError:
         return
     except ValueError as error:

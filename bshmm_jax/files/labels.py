@@ -12,8 +12,8 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Int8
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.files import _intervals, _matching
-from bshmm_jax.files._grid import read_bytes
+from bshmm_jax.files import _exports, _intervals, _matching
+from bshmm_jax.files._grid import NoSuchColumnError, read_bytes
 from bshmm_jax.files.table import Table, parse_table
 from bshmm_jax.files.words import Lookup, as_number, is_gap, listed, quoted, tidy
 from bshmm_jax.files.writing import free_name
@@ -141,17 +141,22 @@ def label_form(
     *,
     obs: str,
     audit: Sequence[tuple[float, str] | None] | None = None,
+    last: Int[np.ndarray, " B"] | None = None,
 ) -> pd.DataFrame:
     """The label file that asks about the rows at `positions`, ready for `write_table`.
 
     `obs` names an observed column: its fingerprint ties the file to this data. `audit` has, for
     each row that was drawn at random, the probability of that and the name of the state decoded
-    there, and None for the others.
+    there, and None for the others. `last` has the last position of each, if they are intervals.
     """
     form = table.cells.iloc[positions].copy()
     form.insert(0, free_name(table, "row"), form.index)
-    version = 1 if audit is None else _matching.LABEL_FILE_VERSION
-    form[free_name(table, "check")] = _matching.check_cells(table, obs, positions, version)
+    first = np.asarray(positions)
+    ends = first if last is None else np.asarray(last)
+    if last is not None:
+        numbers = np.where(ends > first, table.cells.index[ends].astype(str), "")
+        form.insert(1, free_name(table, "end_row"), numbers)
+    form[free_name(table, "check")] = _matching.check_cells(table, obs, first, ends)
     form[free_name(table, "gain")] = np.round(np.asarray(gains, np.float64), 4) + 0.0
     if audit is not None:
         cells = [f"p={float(each[0])} decoded={each[1]}" if each else "" for each in audit]
@@ -167,11 +172,13 @@ def read_labels(
     sheet: str | None = None,
     time: str | None = None,
     rate: float | None = None,
+    sequence: str | None = None,
 ) -> Labels:
-    """Reads a label file or an Audacity label track, and refuses it if it does not fit `table`.
+    """Reads a label file, and refuses it if it does not fit `table`.
 
     A label belongs to the rows from `row` to `end_row`, or from its `start` time to its `end`.
-    Without such columns, it belongs to the row of which it is a copy.
+    Without such columns, it belongs to the row of which it is a copy. The tables that
+    Audacity, Raven, BORIS and ELAN export are read as they are.
 
     Args:
         path: The file.
@@ -179,44 +186,50 @@ def read_labels(
         sheet: The sheet of a workbook, if several have a `label` column.
         time: The data's column of times, if it has no usual name.
         rate: The rows a second, for data without times. The first row is at 0.
+        sequence: The data's column of sequences, if labels that give times name those too.
     """
     content = read_bytes(path := Path(path))
-    if is_track := bool(_intervals.AUDACITY_TRACK.match(content)):
-        file = _intervals.audacity_track(path, content)
-    else:
+    placing = _intervals.Placing(sequence, time, rate)
+    if sheet is None and (export := _exports.without_header(path, content)) is not None:
+        return locate(table, export, placing._replace(elapsed=True))
+    try:
         file = parse_table(path, content, [free_name(table, "label")], ["label"], sheet=sheet)
-    return locate(table, file, time, rate, is_track)
+    except NoSuchColumnError as error:
+        try:
+            file = parse_table(path, content, *_exports.HEADERS, sheet=sheet)
+        except NoSuchColumnError:
+            raise error from None
+    if (export := _exports.with_header(file, sequence)) is not None:
+        return locate(table, export, placing._replace(elapsed=True))
+    return locate(table, file, placing)
 
 
 def truth_labels(table: Table, column: str) -> Labels:
     """The labels in a column of the data itself."""
     positions = np.flatnonzero(_answered(table, column))
-    rows = _rows(table, table.cells.index[positions])
-    return Labels(table, rows, column, positions, positions, {})
+    return Labels(table, _rows(table, positions), column, positions, positions, {})
 
 
-def locate(
-    table: Table,
-    file: Table,
-    time: str | None = None,
-    rate: float | None = None,
-    is_track: bool = False,
-) -> Labels:
+def locate(table: Table, file: Table, placing: _intervals.Placing | None = None) -> Labels:
     """Ties each answer of `file` to its rows of `table`."""
     column = free_name(table, "label") if free_name(table, "label") in file else "label"
+    if below := file.units.get(str(file.column(column).name)):
+        raise ValueError(
+            f"{file.path}: the label {quoted(below)} just under the header names no row or time"
+        )
     answered = _answered(file, column)
-    answers = _rows(file, file.cells.index[answered])
-    span = ("start", "end") if is_track else _intervals.interval_columns(table, file)
-    if span and len(answers) and free_name(table, "row") not in file:
-        runs = _intervals.runs_by_time(table, answers, span, time, rate, is_track)
-        rows, first, last = np.array(runs).T
-        return Labels(table, _rows(file, pd.Index(rows)), column, first, last, {})
+    answers = _rows(file, answered)
+    numbered = free_name(table, "row") in file
+    if not numbered and len(answers) and (span := _intervals.interval_columns(table, file)):
+        runs = _intervals.runs_by_time(table, answers, span, placing or _intervals.Placing())
+        lines, first, last = np.array(runs, int).reshape(-1, 3).T
+        return Labels(table, _rows(answers, lines), column, first, last, {})
     first, last = _matching.find_rows(table, file, answered, column)
     return Labels(table, answers, column, first, last, _audits(table, file))
 
 
-def _rows(file: Table, rows: pd.Index) -> Table:
-    return dataclasses.replace(file, cells=file.cells.loc[rows])
+def _rows(file: Table, rows: np.ndarray) -> Table:
+    return dataclasses.replace(file, cells=file.cells.iloc[rows])
 
 
 def _answered(file: Table, column: str) -> np.ndarray:

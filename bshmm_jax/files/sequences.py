@@ -41,6 +41,10 @@ class Batch:
 class Sequences:
     """Which rows form which sequence. Rows of different sequences may interleave.
 
+    Attributes:
+        order: The position in the table of each row, sequence after sequence.
+        lengths: The number of rows in each sequence.
+
     Example:
         >>> import numpy as np
         >>> from bshmm_jax.files import Sequences
@@ -49,10 +53,15 @@ class Sequences:
         ([[1.0, 3.0, 5.0], [2.0, 4.0, nan]], [3, 2])
     """
 
-    def __init__(self, ids: Int[np.ndarray, " rows"]) -> None:
-        """`ids` numbers each row's sequence, from 0 and without holes."""
+    def __init__(
+        self, ids: Int[np.ndarray, " rows"], order: Int[np.ndarray, " rows"] | None = None
+    ) -> None:
+        """`ids` numbers each row's sequence, from 0 and without holes.
+
+        `order` lists the rows sequence after sequence, if not as they stand in the table.
+        """
         self._ids = ids
-        self._order = np.argsort(ids, kind="stable").astype(np.int32)
+        self.order = (np.argsort(ids, kind="stable") if order is None else order).astype(np.int32)
         self.lengths = np.bincount(ids).astype(np.int32)
         self._starts = np.cumsum(self.lengths, dtype=np.int32) - self.lengths
 
@@ -65,7 +74,7 @@ class Sequences:
     def containing(self, position: int) -> Int[np.ndarray, " N"]:
         """The positions of all rows in the same sequence as the row at `position`."""
         sequence = self._ids[position]
-        return self._order[self._starts[sequence] :][: self.lengths[sequence]]
+        return self.order[self._starts[sequence] :][: self.lengths[sequence]]
 
     def batches(self) -> list[Batch]:
         """Every sequence once, in a few batches, each of at most 2^20 + twice its rows."""
@@ -95,6 +104,6 @@ class Sequences:
 
     def _batch(self, starts: np.ndarray, lengths: np.ndarray) -> Batch:
         sites = np.arange(lengths.max(), dtype=np.int32)[None, :]
-        rows = self._order.take(starts[:, None] + sites, mode="clip")
+        rows = self.order.take(starts[:, None] + sites, mode="clip")
         rows[sites >= lengths[:, None]] = -1
         return Batch(rows, lengths)

@@ -3,38 +3,36 @@
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.files._dates import moment
-from bshmm_jax.files._grid import Grid, NoSuchColumnError, as_utf8, read_bytes, read_delimited
+from bshmm_jax.files._grid import NoSuchColumnError, as_utf8, read_bytes, read_delimited
 from bshmm_jax.files._numbers import decimal_mark, is_number, parse_numbers
+from bshmm_jax.files._rows import data_cells, refuse_totals
 from bshmm_jax.files.sequences import Sequences
+from bshmm_jax.files.times import Kind, read_clock, time_columns
 from bshmm_jax.files.words import (
     SPREADSHEET_ERROR,
     Lookup,
-    as_number,
-    bare_name,
     is_gap,
     listed,
     name_key,
     quoted,
     tidy,
     vocabulary,
+    word_key,
 )
 
 MAX_SYMBOLS = 100
 _MAX_MAGNITUDE = 1e15  # sums of squares must fit float32
-_TOTALS = ("total", "totals", "grandtotal", "sum", "average", "mean")
-_FOOTER_ROWS = 5
-_TIME_NAMES = ("time", "timestamp", "datetime", "date", "seconds", "t")
+_STRAYS = 2  # so many lines of metadata may look like data by chance
+_OR_A_GAP = "empty the cell, or declare it a gap with --gap"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +45,8 @@ class Table:
         separator: The character between cells, or None for a workbook.
         decimal: "." or ",", or None where the file does not show which it uses.
         header: The header row, with the unnamed empty columns that `cells` leaves out.
+        units: For each column that has any, its cells in the rows of units under the header.
+        gaps: For each column that has any, the further words that `with_gaps` declared.
     """
 
     path: Path
@@ -54,6 +54,8 @@ class Table:
     separator: str | None
     decimal: str | None
     header: tuple[str, ...]
+    units: Mapping[str, str] = field(default_factory=dict)
+    gaps: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -90,7 +92,7 @@ class Table:
             )
         for code, cell in enumerate(cells):
             if SPREADSHEET_ERROR.fullmatch(cell.strip()):
-                refuse(self, name, codes == code, "is a spreadsheet error; empty the cell")
+                self.refuse(name, codes == code, "is a spreadsheet error; empty the cell")
         return words
 
     def symbols(self, name: str, words: Sequence[str] | None = None) -> Int[np.ndarray, " rows"]:
@@ -103,12 +105,19 @@ class Table:
             if (index := find(cell)) is not None:
                 indices[code] = index
             elif not is_gap(cell):
-                problem = f"is not one of {listed(words, 12)}; correct it, or empty the cell"
-                refuse(self, name, codes == code, problem)
+                problem = f"is not one of {listed(words, 12)}; correct it, {_OR_A_GAP}"
+                self.refuse(name, codes == code, problem)
         return indices[codes]
 
     def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
         """A column as float64, with NaN for a gap. `1,234` is read only if the file shows how."""
+        values = self.parse_numbers(name)
+        problem = f"is past the limit of {_MAX_MAGNITUDE:.0e}; rescale the column, {_OR_A_GAP}"
+        self.refuse(name, np.abs(values) > _MAX_MAGNITUDE, problem)
+        return values
+
+    def parse_numbers(self, name: str) -> Float[np.ndarray, " rows"]:
+        """`numbers` of any magnitude."""
         codes, cells = self._distinct(name)
         shown = decimal_mark(cells)
         decimal = shown or self.decimal
@@ -119,25 +128,28 @@ class Table:
             marked = pd.Series(cells).str.contains(unclear).to_numpy()
             marked = marked & np.fromiter(map(is_number, map(tidy, cells)), bool)
             problem = "has a decimal or a thousands mark; drop the mark, or add a fourth decimal"
-            refuse(self, name, marked[codes], problem)
+            self.refuse(name, marked[codes], problem)
         values = parse_numbers(cells, decimal or ".")
-        problem = f"is not a number like 12{decimal or '.'}5; correct it, or empty the cell"
-        refuse(self, name, np.isinf(values)[codes], problem)
-        problem = f"is past the limit of {_MAX_MAGNITUDE:.0e}; rescale the column"
-        refuse(self, name, (np.abs(values) > _MAX_MAGNITUDE)[codes], problem)
+        problem = f"is not a number like 12{decimal or '.'}5; correct it, {_OR_A_GAP}"
+        self.refuse(name, np.isinf(values)[codes], problem)
         return values[codes]
 
     def sequences(self, name: str | None = None) -> Sequences:
         """The rows grouped by their cell in column `name`; with no name, one sequence."""
         if name is None:
             return Sequences(np.zeros(len(self), np.int32))
+        return Sequences(self.sequence_ids(name)[0])
+
+    def sequence_ids(self, name: str) -> tuple[Int[np.ndarray, " rows"], list[str]]:
+        """Each row's index among the names in a column of sequences, and those names."""
         codes, cells = self._distinct(name)
         ids = pd.Series([tidy(cell) for cell in cells], dtype=object)
-        refuse(self, name, (ids == "").to_numpy()[codes], "names no sequence; fill in every row")
+        self.refuse(name, (ids == "").to_numpy()[codes], "names no sequence; fill in every row")
         clash = (ids.str.casefold().duplicated() & ~ids.duplicated()).to_numpy()
         problem = "differs from an earlier sequence in letter case alone; respell one of them"
-        refuse(self, name, clash[codes], problem)
-        return Sequences(pd.factorize(ids)[0][codes])
+        self.refuse(name, clash[codes], problem)
+        indices, names = pd.factorize(ids)
+        return indices[codes], list(names)
 
     def times(self, name: str | None = None) -> Shaped[np.ndarray, " rows"] | None:
         """A column of times: dates as datetime64, anything else as float64 (seconds of the day).
@@ -148,25 +160,34 @@ class Table:
         names = time_columns(self, name)
         with contextlib.suppress(ValueError) if name is None else contextlib.nullcontext():
             if names:
-                kind, readings, _ = clock(self, names)
-                times, *other = (each for each in readings if each is not None)
-                if other and not np.array_equal(times, other[0], equal_nan=True):
+                clock = read_clock(self, names)
+                times, *other = clock.distinct_readings()
+                if other:
                     raise ValueError(f"{self.path}: write dates with the year first, as 2024-02-01")
-                return (times * 1e6).round().astype("datetime64[us]") if kind == "dates" else times
+                is_date = clock.kind == Kind.DATES
+                return (times * 1e6).round().astype("datetime64[us]") if is_date else times
         return None
 
+    def with_gaps(self, columns: Sequence[str], words: Sequence[str]) -> "Table":
+        """The same table, in whose `columns` each of `words`, such as "-9999", is a gap."""
+        keys = frozenset(map(word_key, words))
+        return replace(self, gaps={str(self.column(name).name): keys for name in columns})
+
+    def refuse(self, name: str, where: np.ndarray, problem: str) -> None:
+        """Raises for the first cell of a column at which `where` is true, if there is one."""
+        if where.any():
+            column, first = self.column(name), int(np.argmax(where))
+            raise ValueError(
+                f"{self.path}, row {column.index[first]}, column "
+                f"{quoted(str(column.name).strip())}: {quoted(column.iloc[first])} {problem}"
+            )
+
     def _distinct(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        return pd.factorize(self.column(name).to_numpy())
-
-
-def refuse(table: Table, name: str, where: np.ndarray, problem: str) -> None:
-    """Raises for the first cell of a column at which `where` is true, if there is one."""
-    if where.any():
-        column, first = table.column(name), int(np.argmax(where))
-        raise ValueError(
-            f"{table.path}, row {column.index[first]}, column {quoted(str(column.name).strip())}: "
-            f"{quoted(column.iloc[first])} {problem}"
-        )
+        column = self.column(name)
+        codes, cells = pd.factorize(column.to_numpy())
+        if gaps := self.gaps.get(str(column.name)):
+            cells = np.array(["" if word_key(cell) in gaps else cell for cell in cells], object)
+        return codes, cells
 
 
 def read_table(
@@ -200,7 +221,9 @@ def read_table(
     """
     columns = [columns] if isinstance(columns, str) else columns
     content = read_bytes(path := Path(path))
-    table = parse_table(path, content, columns, sheet=sheet, encoding=encoding, header=header)
+    table = parse_table(
+        path, content, columns, sheet=sheet, encoding=encoding, header=header, strays=_STRAYS
+    )
     if not len(table):
         raise ValueError(f"{path} has a header but no rows" if header else f"{path} is empty")
     return table
@@ -213,8 +236,12 @@ def parse_table(
     sheet: str | None = None,
     encoding: str = "UTF-8",
     header: bool = True,
+    strays: int = 0,
 ) -> Table:
-    """A table that may have no rows, under the first of `choices` (sets of names) that it has."""
+    """A table that may have no rows, under the first of `choices` (sets of names) that it has.
+
+    Rows of data above the header, where a sort left them, are read if there are over `strays`.
+    """
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise ValueError(f"{path}: {path.suffix} files are not read; save it as .xlsx or CSV")
     if content.startswith(b"PK\x03\x04"):
@@ -233,118 +260,8 @@ def parse_table(
         except NoSuchColumnError:
             if columns is choices[-1]:
                 raise
-    cells = _data_cells(grid, None if header else columns)
-    _refuse_totals(path, cells)
+    cells, units = data_cells(grid, None if header else columns, strays)
+    refuse_totals(path, cells)
     decimal = "." if grid.separator is None else decimal_mark(cells.head(1000).to_numpy().ravel())
-    return Table(
-        path, cells, grid.separator, decimal, tuple(grid.names if header else cells.columns)
-    )
-
-
-def _blank(cells: np.ndarray) -> np.ndarray:
-    return np.fromiter((not cell or cell.isspace() for cell in cells), bool, len(cells))
-
-
-def _data_cells(grid: Grid, given: Sequence[str] | None) -> pd.DataFrame:
-    """The grid without empty unnamed columns and rows that are not data.
-
-    `given` are the names that the caller has for a grid without a header.
-    """
-    kept = [
-        i for i, name in enumerate(grid.names) if name.strip() or "".join(grid.body[:, i]).strip()
-    ]
-    names = [grid.names[i] if given is None else str(i + 1) for i in kept]
-    if given and len(given) == len(kept) == 1 and not given[0].isdigit():
-        names = list(given)
-    body = grid.body[:, kept or [0]]
-    keep = _data_rows(body, names) if len(kept) > 1 else _data_lines(body[:, 0], "".join(names))
-    rows = np.flatnonzero(keep) + grid.first_row
-    return pd.DataFrame(body[keep], rows, pd.Index(names or [""], dtype=object), object)
-
-
-def _is_comment(cell: str, tagged: bool) -> bool:
-    """`tagged` says that cells of data may start with # too, as `#12` does."""
-    cell = cell.strip()
-    if is_gap(cell) or SPREADSHEET_ERROR.fullmatch(cell):
-        return False
-    return cell.startswith("```") or (cell[0] == "#" and not (tagged and " " not in cell))
-
-
-def _data_rows(body: np.ndarray, names: list[str]) -> np.ndarray:
-    """False for empty rows, comments and repeated headers."""
-    first, bare = body[:, 0], np.arange(len(body))
-    for column in body.T[1:]:
-        bare = bare[_blank(column[bare])]
-    tagged = any(cell[:1] == "#" and cell[1:2] != " " for cell in set(np.delete(first, bare)))
-    keep = np.ones(len(body), bool)
-    keep[[i for i in bare if not first[i].strip() or _is_comment(first[i], tagged)]] = False
-    repeats = np.flatnonzero((first == names[0]) | (first == "\ufeff" + names[0]))
-    keep[repeats[(body[repeats, 1:] == np.array(names[1:], object)).all(1)]] = False
-    return keep
-
-
-def _data_lines(cells: np.ndarray, name: str) -> np.ndarray:
-    """The same for one column, in which an empty row between others is a gap."""
-    codes, distinct = pd.factorize(cells)
-    comment = np.array([("#" in c or "`" in c) and _is_comment(c, True) for c in distinct], bool)
-    keep, repeats = ~comment[codes], (cells == name) | (cells == "\ufeff" + name)
-    # The name may be a symbol too, as in a column "rain" of rain and sun. Then it comes in runs.
-    with_ends = np.r_[True, repeats, True]
-    is_symbol = as_number(name) is not None or (with_ends[1:] & with_ends[:-1]).any()
-    if not is_symbol and len(set(cells[keep & ~repeats]) - {""}) > 1:
-        keep &= ~repeats
-    filled = keep & ~_blank(cells)
-    return keep & np.maximum.accumulate(filled) & np.maximum.accumulate(filled[::-1])[::-1]
-
-
-def _refuse_totals(path: Path, cells: pd.DataFrame) -> None:
-    for row, *texts in cells.iloc[2:].tail(_FOOTER_ROWS).itertuples(name=None):
-        for place, cell in enumerate(texts):
-            if name_key(cell).rstrip(":") in _TOTALS and (cells.iloc[:, place] == cell).sum() == 1:
-                raise ValueError(
-                    f"{path}, row {row}: {quoted(cell)} marks a summary, not data; delete that row"
-                )
-
-
-class Clock(NamedTuple):
-    """A column of times, in seconds unless they are bare numbers."""
-
-    kind: str  # "numbers", "times of day" or "dates"
-    readings: list[np.ndarray | None]  # with the month first and the day first, where that fits
-    utc_offset: np.ndarray | None = None
-
-    def readings_in(self, utc: bool) -> list[np.ndarray | None]:
-        return [r - self.utc_offset if utc and r is not None else r for r in self.readings]
-
-
-def time_columns(table: Table, name: str | None) -> list[str]:
-    """`name`, or the column with a usual name for times, or a pair of date and time."""
-    usual = {bare_name(each): each for each in table.cells.columns}
-    names = [name] if name else [usual[key] for key in _TIME_NAMES if key in usual][:1]
-    if names and "date" in usual:
-        cells = (cell for cell in table.column(names[0]) if not is_gap(cell))
-        first = moment(next(cells, ""))
-        if not first.has_date and first.day_first >= 0:
-            return [usual["date"], *names]
-    return names
-
-
-def clock(table: Table, names: Sequence[str]) -> Clock:
-    """The times in a column, or in a column of dates and one of times of day."""
-    cells = table.column(names[-1])
-    gaps = cells.map(is_gap).to_numpy(bool)
-    if gaps.all():
-        raise ValueError(f"{table.path}: column {quoted(names[-1])} holds no times")
-    if is_number(tidy(cells[~gaps].iloc[0])):
-        return Clock("numbers", [table.numbers(names[-1])] * 2)
-    if len(names) > 1:
-        cells = table.column(names[0]).str.removesuffix(" 00:00:00") + " " + cells
-    *readings, offset, has_date = np.array([moment(cell) for cell in cells.mask(gaps, "")]).T
-    unread = [(np.isnan(each) | (has_date != has_date[~gaps][0])) & ~gaps for each in readings]
-    problem = "is not a time like the others; write times as 2024-02-01 09:30:00"
-    refuse(table, names[-1], min(unread, key=np.sum), problem)
-    return Clock(
-        "dates" if has_date.any() else "times of day",
-        [None if bad.any() else each for each, bad in zip(readings, unread, strict=True)],
-        None if np.isnan(offset[~gaps]).any() else offset,
-    )
+    names = tuple(grid.names if header else cells.columns)
+    return Table(path, cells, grid.separator, decimal, names, units)

@@ -40,13 +40,8 @@ def word_key(cell: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """Equal for spellings of one column name: `pir_any`, `PIR any`, `pirAny`."""
-    return re.sub(r"[\s_\ufeff]+", "", tidy(name).casefold())
-
-
-def bare_name(name: str) -> str:
-    """`name_key` without a unit: `Time (s)`, `time_s` and `time` are one."""
-    return name_key(re.split(r"[(\[]|[_ ](?:s|sec|seconds)\s*$", name, flags=re.I)[0])
+    """Equal for spellings of one column name: `pir_any`, `PIR any`, NumPy's `# pirAny`."""
+    return re.sub(r"^#(?=.)|[\s_\ufeff]+", "", tidy(name).casefold())
 
 
 def vocabulary(cells: Iterable[str]) -> tuple[str, ...]:

@@ -31,6 +31,9 @@ def filled(table, positions, answers):
 AS_SAVED = {
     "version 1": LABELS,
     "sorted": HEADER + "".join(sorted(ANSWERS)),
+    "header sorted down": ANSWERS[0] + HEADER + "".join(ANSWERS[1:]),
+    "header sorted last": "My labels, new\n2,out\n4,in\nrow,label\n",
+    "label first, sorted": "in\t4\nlabel\trow\nout\t2\n",
     "answered twice": LABELS + ANSWERS[0],
     "european": "\ufeff" + LABELS.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
     "shouted": LABELS.upper(),
@@ -103,13 +106,22 @@ def test_rows_added_below_do_not_spoil_labels(save):
         (DATA, "motion,label\nyes,in\n", "row 2 matches 2 rows"),
         (DATA, "who,label\nme,in\n", "does not say which rows it labels"),
         (DATA, "row,state\n2,in\n", "no column 'label'"),
-        (DATA, LABELS.replace("v1 ", "v3 "), "label file of version 3"),
+        (DATA, LABELS.replace("v1 ", "v4 "), "label file of version 4"),
     ],
 )
 def test_labels_that_do_not_fit_are_refused(save, data, labels, cause):
     table = read_table(save(data), ["motion"])
     with pytest.raises(ValueError, match=re.escape(cause)):
         read_labels(save(labels, "labels.csv"), table).states(STATES)
+
+
+def test_the_whole_of_an_interval_is_checked(save, tmp_path):
+    table = read_table(save("motion\n0\n1\n1\n1\n0\n0\n"))
+    form = label_form(table, np.array([1]), np.ones(1), obs="motion", last=np.array([3]))
+    write_table(form.assign(label="in"), tmp_path / "l.csv")
+    assert np.flatnonzero(read_labels(tmp_path / "l.csv", table).states(STATES) == 1).size == 3
+    with pytest.raises(ValueError, match="or in the 2 rows below"):
+        read_labels(tmp_path / "l.csv", read_table(save("motion\n0\n1\n1\n0\n0\n")))
 
 
 def test_a_shift_is_noticed_where_all_labelled_rows_look_alike(save, tmp_path):

@@ -33,6 +33,11 @@ AS_SAVED = {
     "spaces before quotes": CLEAN.replace(",1200.25", ', "1,200.25"'),
     "short rows": CLEAN.replace("a,,", "a"),
     "repeated header": CLEAN.replace("a,,", HEADER + "\na,,"),
+    "rows of units": f"TOA5,a,b,1,os\n{HEADER}\nname,lx,\n,Avg,Smp\n{BODY}",
+    "metadata that name a column": "Device,Rig 2,\nChannel 1,motion,on\n\n" + CLEAN,
+    "numpy": "# a motion log\n# " + CLEAN,
+    "numpy's spaces": "# log\n# room lux motion\na 0.5 0\nb 1200.25 1\na nan nan\nb -3 1\n",
+    "aligned": "room      lux  motion\na         0.5  0\nb     1200.25  1\na\nb          -3  1\n",
     "comment": CLEAN + "# the battery died\n",
     "other names": " Room , LUX,Motion \n" + BODY,
     "write.table": '"room","lux","motion"\n'
@@ -54,7 +59,19 @@ def test_a_table_reads_the_same_however_it_is_saved(save, form):
     assert_is_the_clean_table(read_table(save(AS_SAVED[form]), ["motion"]))
 
 
-@pytest.mark.parametrize("form", ["clean", "semicolons and decimal commas", "empty rows", "tabs"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "clean",
+        "semicolons and decimal commas",
+        "empty rows",
+        "tabs",
+        "rows of units",
+        "metadata that name a column",
+        "numpy's spaces",
+        "aligned",
+    ],
+)
 def test_the_header_is_found_without_being_named(save, form):
     assert_is_the_clean_table(read_table(save(AS_SAVED[form])))
 
@@ -176,6 +193,8 @@ READS = {
         ("x,y\n0,a\n1,b\n1,Total\n,by me\n", "words", "row 4: 'Total' marks a summary"),
         ("day;x\n15.03;21,125\n", "numbers", "'21,125' has a decimal or a thousands mark"),
         ('y,x\n"1,2",1.234\n', "numbers", "'1.234' has a decimal or a thousands mark"),
+        ("x y z\n1.5 2.5 3\n1.5 3\n1.5 2.5 3\n", "words", "row 3 has 2 cells under 3"),
+        ("x,y\nERR,a\n1,b\n2,c\n", "numbers", "row 2, column 'x': 'ERR'"),
         ("x,y\n0,a\0b\n", "words", "line 2: a NUL"),
         ("x,y\n0,a\n1,b\n1,Total\n", "words", "row 4: 'Total' marks a summary"),
         ("x,y\n0,a\n#REF!,b\n", "words", "row 3, column 'x': '#REF!' is a spreadsheet error"),
@@ -230,3 +249,14 @@ def test_a_table_saved_by_r_keeps_its_columns_in_place(shared_data):
 def test_a_single_column_leaves_out_remarks_and_repeated_headers(save):
     cells = read_table(save("lux\n3\n# moved; twice\nlux\n4\n"), ["lux"]).column("lux")
     assert cells.to_dict() == {2: "3", 5: "4"}
+
+
+def test_a_blank_in_aligned_columns_is_a_gap(save):
+    table = read_table(save("t     amps  volts\n0        5    -60\n1             -61\n"), ["amps"])
+    assert table.cells.to_numpy().tolist() == [["0", "5", "-60"], ["1", "", "-61"]]
+
+
+def test_a_declared_gap_holds_in_any_spelling_and_in_the_named_columns_alone(save):
+    table = read_table(save("x,y\n-9999.0,-9999\nErr,1\n2,2\n")).with_gaps(["X"], ["-9999", "ERR"])
+    np.testing.assert_array_equal(table.numbers("x"), [np.nan, np.nan, 2])
+    assert table.numbers("y")[0] == -9999

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.files.table import time_columns
+from bshmm_jax.files.times import time_columns
 from bshmm_jax.files.words import quoted
 from bshmm_jax.labelling.dialogue import Session
 from bshmm_jax.labelling.page.decimation import extremes, shares
