@@ -61,7 +61,9 @@ from .selection.gains import overlap_gain as overlap_gain
 from .selection.information import information_gain as information_gain
 from .selection.information import vote_entropy as vote_entropy
 from .selection.planning import Plan as Plan
+from .selection.planning import errors_removed as errors_removed
 from .selection.planning import plan as plan
+from .selection.rounds import label_in_rounds as label_in_rounds
 from .selection.select import select as select
 from .streams.decoding import StreamingViterbi as StreamingViterbi
 from .streams.filtering import FixedLagSmoother as FixedLagSmoother

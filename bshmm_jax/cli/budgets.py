@@ -12,7 +12,7 @@ from bshmm_jax.cli.reports import picture
 from bshmm_jax.files.words import as_number, counted
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.labelling.engine import Engine
-from bshmm_jax.selection.planning import Decoding, Planner
+from bshmm_jax.selection.planning import Decoder, Planner
 
 _POINTS = 12
 
@@ -31,7 +31,7 @@ def expected_error(engine: Engine) -> Callable[[int], float]:
     """The share of wrong rows that the best batch of each size is expected to leave."""
     recording, estimate, batch = engine.recording, engine.estimate, engine.recording.whole
     data = batch.gather(recording.obs), batch.gather(estimate.answers["state"]), batch.lengths
-    decoder: Decoding = "sitewise" if engine.learner.decodes_sitewise else "map"
+    decoder: Decoder = "sitewise" if engine.learner.decodes_sitewise else "map"
     planner = Planner(
         Problem.of(estimate.fitted.model, *data),
         decoder,

@@ -19,10 +19,6 @@ from bshmm_jax.models.committee import Committee, single
 INCOMPLETE = "path has a gap; it needs a state at every site (for ragged batches, pass lengths=)"
 
 
-def log_mean(log_values: Float[Array, "members ..."]) -> Float[Array, "..."]:
-    return jax.nn.logsumexp(log_values, 0) - jnp.log(len(log_values))
-
-
 def log_likelihood(
     model: Model | Committee,
     obs: Any,
@@ -44,7 +40,7 @@ def log_likelihood(
     0.1006
     """
     value = Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.log_likelihood)
-    return log_mean(value) if isinstance(model, Committee) else value
+    return model.log_mean(value) if isinstance(model, Committee) else value
 
 
 def is_complete(chain: Chain, path: Int[Array, "*batch N"]) -> Bool[Array, "*batch"]:

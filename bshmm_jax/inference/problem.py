@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import first_index, is_traced, per_site
-from bshmm_jax.inference import diagnosis
-from bshmm_jax.inference.data import Data, encoded, encoded_states, given, sites_shape
 from bshmm_jax.kernels import Schedule
+from bshmm_jax.models import diagnosis
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee, representative
+from bshmm_jax.models.committee import Committee, each_member, mean_of_members, representative
+from bshmm_jax.models.data import Data, encoded, encoded_states, given, sites_shape
 
 Outcome = tuple[PyTree, Bool[Array, "..."]]
 
@@ -76,8 +77,9 @@ class Problem(NamedTuple):
         Args:
             refusal: why `compute` may fail on valid and possible data.
         """
-        is_committee = isinstance(self.model, Committee)
-        result, ok = jax.vmap(compute)(self.model.members) if is_committee else compute(self.model)
+        result, ok = each_member(compute, self.model)
+        if isinstance(self.model, Committee):  # a member of no weight may rule the data out
+            ok |= jnp.expand_dims(self.model.weights == 0, range(1, ok.ndim))
         self.require(ok, refusal)
         return result
 
@@ -93,8 +95,7 @@ class Problem(NamedTuple):
 
     def mean(self, result: PyTree) -> PyTree:
         """The mean of a committee's results."""
-        is_committee = isinstance(self.model, Committee)
-        return jax.tree.map(lambda x: x.mean(0), result) if is_committee else result
+        return mean_of_members(result, self.model)
 
     def restored(self, model: Any) -> Any:
         """A model learned from `data`, for the readings as they were given."""

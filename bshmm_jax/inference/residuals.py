@@ -9,11 +9,11 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bshmm_jax import kernels
-from bshmm_jax.inference.data import is_gap
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
+from bshmm_jax.models.data import is_gap
 
 
 @jax.jit

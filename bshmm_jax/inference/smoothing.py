@@ -8,7 +8,6 @@ from jax.scipy.special import entr
 from jaxtyping import Array, Float
 
 from bshmm_jax import kernels
-from bshmm_jax.inference.likelihood import log_mean
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Posterior as Posterior
@@ -19,7 +18,7 @@ from bshmm_jax.models.committee import Committee, single
 def _averaged(model: Model | Committee, posterior: Posterior) -> Posterior:
     if not isinstance(model, Committee):
         return posterior
-    return Posterior(posterior.marginals.mean(0), log_mean(posterior.log_likelihood))
+    return Posterior(model.mean(posterior.marginals), model.log_mean(posterior.log_likelihood))
 
 
 def smooth(

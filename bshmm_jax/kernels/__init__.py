@@ -18,15 +18,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int8, PyTree, UInt32
 
 from bshmm_jax._arrays import anywhere, is_traced, vary_like
 from bshmm_jax.kernels import native
-from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior, Rows
+from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior
 from bshmm_jax.kernels.dispatch import Forms, dispatch
 from bshmm_jax.kernels.evidence import dense
+from bshmm_jax.kernels.gain_table import GainTable
 from bshmm_jax.kernels.scan import (
     best_paths,
     detours,
     gains,
     planning,
     posterior,
+    pricing,
     ranking,
     sampling,
     streams,
@@ -249,7 +251,7 @@ def onward_gains(
     size: int,
     schedule: Schedule,
 ) -> Float[Array, "*batch size"]:
-    """The table of `Rows`. With no `offsets`, only each row's last, at the next row's site."""
+    """A `GainTable`'s entries. With no `offsets`, each site's gain given the next with a span."""
     return _run(
         planning.onward_gains,
         schedule,
@@ -266,13 +268,13 @@ def onward_gains(
 
 def priced_batch(
     worth: Float[Array, "*batch N"],
-    rows: Rows,
+    table: GainTable,
     slack: Array | None,
     window: int,
     schedule: Schedule,
 ) -> tuple[Bool[Array, "*batch N"], Float[Array, "*batch"]]:
     """The labels with the greatest sum of `worth` and onward gains, and that sum."""
-    return _run(planning.priced_batch, schedule, worth, rows, slack, window=window)
+    return _run(pricing.priced_batch, schedule, worth, table, slack, window=window)
 
 
 def draw_flips(

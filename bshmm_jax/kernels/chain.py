@@ -205,18 +205,3 @@ class Gains(NamedTuple):
     gain: Float[Array, "*batch N"]
     wrong: Float[Array, "*batch N"]
     link: Float[Array, "*batch N"]
-
-
-# The posterior has forgotten a label when its answers change no probability by more than this.
-FORGOTTEN = 1e-6
-
-
-class Rows(NamedTuple):
-    """Each site's onward gain given a label 1, 2, ... `spans` sites later, from `offsets` on.
-
-    The last of a row holds for any later label too, and for none.
-    """
-
-    table: Float[Array, "*batch size"]
-    spans: Int[Array, "*batch N"]
-    offsets: Int[Array, "*batch N"]

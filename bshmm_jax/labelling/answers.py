@@ -96,7 +96,7 @@ def allowing_mistakes(function: Callable[..., Any], mistakes: Any) -> Callable[.
         extended: Any = WithAnswers.unchecked(
             base=problem.model.members if committee else problem.model
         )
-        extended = Committee.unchecked(members=extended) if committee else extended
+        extended = model.with_members(extended) if committee else extended
         return function(
             extended, _extended(*problem.data[:2], mistakes, problem.like.num_states), **options
         )

@@ -27,10 +27,9 @@ def at_each_site(values: Any, shape: tuple[int, ...]) -> Any:
 
 def check_strategy(strategy: Any, committee: bool, fallible: bool) -> None:
     """Refuses at once what `select` would refuse only after someone has begun to answer."""
-    if not callable(strategy) and strategy not in (*STRATEGIES, "optimal", "excerpt"):
+    if not callable(strategy) and strategy not in STRATEGIES:
         raise ValueError(
-            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, optimal, "
-            "excerpt, or pass a "
+            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, or pass a "
             "function of (model, obs) that scores each site"
         )
     if strategy in ("information_gain", "vote_entropy") and not committee:

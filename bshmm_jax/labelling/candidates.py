@@ -21,7 +21,6 @@ from bshmm_jax.emissions.gaussian_mixture import GaussianMixture
 from bshmm_jax.emissions.negative_binomial import NegativeBinomial
 from bshmm_jax.emissions.poisson import Poisson
 from bshmm_jax.emissions.shared_gaussian import SharedGaussian
-from bshmm_jax.inference.data import Data, is_gap
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning import guesses
@@ -31,6 +30,7 @@ from bshmm_jax.learning.parameters import choose
 from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.recipes import Recipe
 from bshmm_jax.learning.statistics import Guide, expected_statistics, guide_of
+from bshmm_jax.models.data import Data, is_gap
 from bshmm_jax.models.general import EmissionHMM
 
 Labels = Int[np.ndarray, "*batch N"]

@@ -130,6 +130,8 @@ def _decoded(value: Any, arrays: dict[str, Any], own: dict[str, Any]) -> Any:
     found = own.get(name) or getattr(bs, name, None) or getattr(bs.emissions, name, None)
     if not (isinstance(found, type) and issubclass(found, Frozen)):
         raise ValueError(f"the loop was saved with your own class {name}; pass one as model=")
+    if found is bs.Committee:
+        return bs.Committee(**parts["fields"])
     # A location far from zero stays in NumPy's float64.
     return jax.tree.map(
         lambda x: x if x.dtype == np.float64 else jnp.asarray(x), found.unchecked(**parts["fields"])

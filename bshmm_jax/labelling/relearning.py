@@ -12,7 +12,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import MISSING, whole_number
-from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.likelihood import log_likelihood
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.sampling import sample_posterior
@@ -28,6 +27,7 @@ from bshmm_jax.learning.priors import Prior, checked_prior
 from bshmm_jax.learning.results import Fit
 from bshmm_jax.models.base import CHAIN, HMM, Model
 from bshmm_jax.models.committee import Committee, representative
+from bshmm_jax.models.data import Data
 
 # A plain fit sets unseen events to probability 0, and would then refuse an answer that shows one.
 GENTLE_PRIOR = Prior(initial=1.1, transition=1.1, emission=1.1)
@@ -233,4 +233,4 @@ def relearned(
         return sample_committee(for_chain, model, obs, 1, labels=labels, sweeps=sweeps, **shared)[0]
 
     members = jax.vmap(member)(jax.random.split(key, len(model)), model.members)
-    return Committee.unchecked(members=members)
+    return Committee(members)

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from bshmm_jax import kernels
-from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.parameters import blanked
@@ -18,6 +17,7 @@ from bshmm_jax.learning.statistics import total_log_likelihood
 from bshmm_jax.models.base import HMM, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.data import Data
 
 Named = TypeVar("Named", Model, Committee)
 
@@ -89,7 +89,7 @@ def _align_states(
 ) -> tuple[Any, Bool[Array, "... batch"]]:
     if isinstance(model, Committee):
         members, ok = jax.vmap(lambda member: _align_states(member, data, schedule))(model.members)
-        return Committee.unchecked(members=members), ok
+        return model.with_members(members), ok
     model, ok = aligned(model, data, schedule)
     return blanked(model, ok), ok
 

@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float
 from bshmm_jax import kernels
 from bshmm_jax._arrays import vary_like, whole_number
 from bshmm_jax.emissions import dirichlet
-from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.parameters import (
@@ -28,6 +27,7 @@ from bshmm_jax.learning.statistics import Guide, Statistics, expected_statistics
 from bshmm_jax.learning.tables import concentrations_of, counts_of, lifted, tables_of, with_tables
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
+from bshmm_jax.models.data import Data, sites_shape
 
 Method = Literal["baum_welch", "viterbi"]
 

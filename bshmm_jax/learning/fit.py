@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from bshmm_jax import kernels
 from bshmm_jax._arrays import as_sequences, is_traced, vary_like, whole_number
 from bshmm_jax.emissions import dirichlet
-from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning import guesses
@@ -26,6 +25,7 @@ from bshmm_jax.learning.results import Fit, checked_tolerance, reported, warn
 from bshmm_jax.learning.statistics import Guide, end_to_end, guide_of, observed_sites
 from bshmm_jax.learning.tables import log_prior
 from bshmm_jax.models.base import Model
+from bshmm_jax.models.data import Data, sites_shape
 
 _LEAVING = 0.005, 0.3
 # Rivals stop at this many times the tolerance, and only the best of them goes on.

@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from bshmm_jax import kernels
 from bshmm_jax._arrays import is_traced, vary_like, whole_number
 from bshmm_jax.emissions import dirichlet
-from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule, random
 from bshmm_jax.learning.alignment import can_be_renamed
@@ -39,6 +38,7 @@ from bshmm_jax.learning.tables import concentrations_of, counts_of, lifted, log_
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import Committee, representative
+from bshmm_jax.models.data import Data, sites_shape
 from bshmm_jax.models.general import EmissionHMM
 
 _STAYS_PER_OTHER_STATE = 10
@@ -131,11 +131,11 @@ def _chains(
         return blanked(model, ok), values, ok.all(0)
 
     if isinstance(start, Committee):
-        starts = jax.tree.map(lambda x: x[jnp.arange(settings.size) % len(start)], start.members)
+        starts = start.resampled(settings.size)
     else:
         starts = jax.tree.map(lambda x: jnp.broadcast_to(x, (settings.size, *x.shape)), start)
     members, values, ok = jax.vmap(chain)(jax.random.split(key, settings.size), starts)
-    return Committee.unchecked(members=members), values, ok
+    return Committee(members), values, ok
 
 
 def _sampled(

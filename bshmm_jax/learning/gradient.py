@@ -11,7 +11,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import vary_like, whole_number
-from bshmm_jax.inference.data import Data, sites_shape
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.coordinates import Chart
@@ -22,6 +21,7 @@ from bshmm_jax.learning.statistics import guide_of, observed_sites, total_log_li
 from bshmm_jax.learning.tables import lifted, log_prior
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
+from bshmm_jax.models.data import Data, sites_shape
 
 _TOLERANCE = 1e-7
 # Minibatches leave the optimum jittering by a fraction of a standard error.

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax._arrays import is_traced, one_number
-from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.learning.parameters import Free, blanked, constraint_of
 from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.data import Data
 
 _SEQUENCES_FOR_EACH_BOND = 10
 # A search over q and eps finds correlations of about three standard errors in pure noise.

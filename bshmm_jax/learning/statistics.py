@@ -7,12 +7,12 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from bshmm_jax import kernels
 from bshmm_jax.emissions.scales import UNSCALED, scales_of
-from bshmm_jax.inference.data import Data, is_gap, sites_shape
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Symbols
 from bshmm_jax.learning.parameters import Free, family_names
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.data import Data, is_gap, sites_shape
 
 
 class Guide(NamedTuple):

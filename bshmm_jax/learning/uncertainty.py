@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from bshmm_jax._arrays import is_traced, parameter, require, vary_like
-from bshmm_jax.inference.data import Data
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule, is_compiling
 from bshmm_jax.learning.coordinates import Chart
@@ -22,6 +21,7 @@ from bshmm_jax.learning.statistics import total_log_likelihood
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import single
+from bshmm_jax.models.data import Data
 
 _MOST_PARAMETERS = 2000
 _STEP = 1e-4

@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 import bshmm_jax as bs
 from bshmm_jax._arrays import as_codes, per_site
 from bshmm_jax._style import COLOURS, plain_text, tidy
-from bshmm_jax.inference.data import given
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
+from bshmm_jax.models.data import given
 
 USUAL_SITES = 200
 MOST_SITES = 20_000

@@ -14,9 +14,9 @@ from scipy.special import ndtri
 
 import bshmm_jax as bs
 from bshmm_jax._style import COLOURS, plain_text, tidy
-from bshmm_jax.inference.data import is_gap
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.committee import single
+from bshmm_jax.models.data import is_gap
 
 _BINS, _LAGS, _QUANTILES = 60, 30, 400
 _LEAST_SIMULATED = 100_000

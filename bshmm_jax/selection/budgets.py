@@ -13,6 +13,7 @@ from bshmm_jax._arrays import (
     as_sequences,
     first_index,
     is_traced,
+    namespace,
     parameter,
     real_sites,
     require,
@@ -70,18 +71,28 @@ def _for_sites(values: Any, name: str, shape: tuple[int, ...]) -> Any:
     return array
 
 
-def checked_exclude(exclude: Any, shape: tuple[int, ...]) -> AnyArray | None:
-    if exclude is None:
-        return None
-    mask = _for_sites(exclude, "exclude", shape)
+def checked_mask(values: Any, name: str, shape: tuple[int, ...]) -> AnyArray:
+    mask = _for_sites(values, name, shape)
     if mask.dtype != bool:
-        require(
-            parameter(mask, "exclude"),
-            "exclude",
-            lambda x: (x == 0) | (x == 1),
-            "it is a mask, not a list of sites",
-        )
+        rule = "it is a mask, not a list of sites"
+        require(parameter(mask, name), name, lambda x: (x == 0) | (x == 1), rule)
     return mask.astype(bool)
+
+
+def checked_exclude(exclude: Any, shape: tuple[int, ...]) -> AnyArray | None:
+    return None if exclude is None else checked_mask(exclude, "exclude", shape)
+
+
+def eligible_sites(
+    shape: tuple[int, ...], labels: Any, lengths: Any, exclude: Any
+) -> Bool[AnyArray, "*batch N"]:
+    """The sites that are neither padding, nor labelled, nor excluded."""
+    eligible = real_sites(lengths, shape)
+    if labels is not None:
+        eligible = eligible & (labels < 0)
+    if exclude is not None:
+        eligible = eligible & ~namespace(exclude).broadcast_to(exclude, shape)
+    return eligible
 
 
 def checked_cost(cost: Any, shape: tuple[int, ...]) -> AnyArray | None:

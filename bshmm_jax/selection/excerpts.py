@@ -26,7 +26,7 @@ from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.smoothing import entropy
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.committee import Committee, mean_of_members
 from bshmm_jax.selection.information import mutual_information
 
 Terms = tuple[Float[Array, "batch N"], Float[Array, "batch N"]]
@@ -150,13 +150,14 @@ def search_excerpt(
     return _search(*terms.values(), cost, lengths, length, kernels.resolve(schedule, terms))
 
 
-@partial(jax.jit, static_argnums=2)
-def _terms(sites: Array, pairs: Array, of_committee: bool) -> tuple[Array, Array]:
+@jax.jit
+def _terms(model: Model | Committee, sites: Array, pairs: Array) -> tuple[Array, Array]:
     """By the chain rule, the next site adds the worth of the pair less that of this site."""
-    worth = mutual_information if of_committee else partial(entropy, axis=-1)
+    several = isinstance(model, Committee)
+    worth = partial(mutual_information, model) if several else partial(entropy, axis=-1)
     first = worth(sites)
     both = worth(pairs.reshape(*pairs.shape[:-2], sites.shape[-1] ** 2))
-    failed = jnp.isnan(sites).any((0, -1) if of_committee else -1)
+    failed = jnp.isnan(mean_of_members(sites, model)).any(-1)
     return jnp.where(failed, jnp.nan, first), jnp.maximum(both - first[..., :-1], 0)
 
 
@@ -193,6 +194,6 @@ def best_excerpt(
         problem.on_posterior(kernels.smooth).marginals,
         problem.on_posterior(kernels.pair_marginals),
     )
-    first, onward = _terms(marginals, pairs, isinstance(model, Committee))
+    first, onward = _terms(problem.model, marginals, pairs)
     cost, length = _price(cost, length, first.shape)
     return _search(first, onward, cost, problem.data.lengths, length, problem.schedule)

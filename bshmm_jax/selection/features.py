@@ -9,12 +9,12 @@ from jaxtyping import Array, Float
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import real_sites
-from bshmm_jax.inference.data import Data, is_gap
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import HMM, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.data import Data, is_gap
 from bshmm_jax.selection.information import divergence, mutual_information
 
 _NUMBERS_AT_ONCE = 2**20
@@ -41,7 +41,7 @@ def _gains(model: Model | Committee, data: Data, marginals: Array) -> Float[Arra
         laws = outcomes[:, 0] if outcomes.shape[1] == 1 else outcomes[:, position]
         predicted = jnp.einsum("ck,ckdm->cdm", shares, laws, precision="highest")
         if isinstance(model, Committee):
-            return mutual_information(predicted)
+            return mutual_information(model, predicted)
         return (shares[0, :, None] * divergence(laws[0], predicted).sum(-1)).sum(0)
 
     shares = marginals.reshape(members, -1, states).swapaxes(0, 1)

@@ -8,12 +8,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import MISSING, one_number
+from bshmm_jax._arrays import MISSING, is_traced, one_number
 from bshmm_jax.inference.problem import Outcome, Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Chain, Gains
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import single
+from bshmm_jax.models.committee import Committee, representative, single
 
 TOLERANCE = 1e-6
 NOT_MAP = (
@@ -43,30 +43,35 @@ def checked_path(problem: Problem) -> Int[Array, "*batch N"]:
     )
 
 
-def map_gains(problem: Problem, truth: Problem | None = None) -> Gains:
-    """`truth` has the same data under the model that made them."""
-
-    def of(model: Model) -> Outcome:
-        scores = model.weigh_paths(*problem.data)
-        chain = (
-            model.weigh_chain(*problem.data)
-            if truth is None
-            else truth.model.weigh_chain(*truth.data)
-        )
-        path, _ = current_path(scores, problem.path, problem.schedule)
-        return kernels.label_gains(scores, chain, path, problem.schedule)
-
-    return problem.run(of, NOT_MAP)
-
-
-def _require_comparable(model: Model, truth: Model) -> None:
-    truth.check_unbatched()
+def checked_truth(problem: Problem, truth: Model | Committee | None) -> Problem:
+    """The same data under the model that made them."""
+    if truth is None:
+        return problem
+    model, like = single(problem.model, "a call with truth="), representative(truth)
     for name in "num_states", "num_symbols", "site_shape":
-        if getattr(model, name) != getattr(truth, name):
+        if getattr(model, name) != getattr(like, name):
             raise ValueError(
                 f"truth must have the model's states and observations, but its {name} is "
-                f"{getattr(truth, name)} and the model's is {getattr(model, name)}"
+                f"{getattr(like, name)} and the model's is {getattr(model, name)}"
             )
+    obs, labels = problem.arguments["obs"], problem.arguments["labels"]
+    actual = Problem.of(truth, obs, labels, problem.data.lengths, problem.schedule)
+    if not is_traced((actual.model, actual.data)):
+        actual.on_posterior(kernels.log_likelihood)  # names what the truth rules out
+    return actual
+
+
+def map_gains(problem: Problem, truth: Problem) -> Gains:
+    """The mean of a committee's gains. If `truth` is `problem`, each member is its own truth."""
+    path = None if truth is problem else checked_path(problem)
+
+    def under(model: Model) -> Outcome:
+        decoder = model if path is None else problem.model
+        scores = decoder.weigh_paths(*problem.data)
+        best = current_path(scores, problem.path, problem.schedule)[0] if path is None else path
+        return kernels.label_gains(scores, model.weigh_chain(*truth.data), best, problem.schedule)
+
+    return truth.mean(truth.run(under, NOT_MAP))
 
 
 def overlap_gain(
@@ -74,7 +79,7 @@ def overlap_gain(
     obs: Any,
     path: Any = None,
     *,
-    truth: Model | None = None,
+    truth: Model | Committee | None = None,
     labels: Any = None,
     lengths: Any = None,
     schedule: Schedule = "auto",
@@ -87,7 +92,8 @@ def overlap_gain(
 
     Args:
         path: the current MAP path; by default `viterbi`'s.
-        truth: the model that made the data, if that is not `model`, which still decodes them.
+        truth: the model that made the data, or a committee of those that may have; `model` still
+            decodes them.
 
     >>> import bshmm_jax as bs
     >>> model = bs.BinarySymmetricHMM.from_ising(J=1.5, h=2.0)
@@ -96,14 +102,7 @@ def overlap_gain(
     [0.0, 0.803, 0.9116, 0.0]
     """
     problem = Problem.of(single(model, "overlap_gain"), obs, labels, lengths, schedule, path=path)
-    if truth is None:
-        return map_gains(problem).gain
-    _require_comparable(model, single(truth, "truth"))
-    actual = Problem.of(truth, obs, labels, lengths, schedule)
-    actual.on_posterior(kernels.log_likelihood)  # names what the truth rules out
-    return map_gains(
-        problem._replace(schedule=kernels.resolve(schedule, (problem[:3], truth))), actual
-    ).gain
+    return map_gains(problem, checked_truth(problem, truth)).gain
 
 
 def marginal_gain(

@@ -36,9 +36,11 @@ def divergence(p: Float[Array, "..."], q: Float[Array, "..."]) -> Float[Array, "
     return jnp.maximum(p * log_ratio + (q - p), 0)
 
 
-def mutual_information(laws: Float[Array, "members ... K"]) -> Float[Array, "..."]:
+def mutual_information(
+    committee: Committee, laws: Float[Array, "members ... K"]
+) -> Float[Array, "..."]:
     """I(outcome; member), from each member's distribution of the outcome."""
-    return divergence(laws, laws.mean(0, keepdims=True)).mean(0).sum(-1)
+    return committee.mean(divergence(laws, committee.mean(laws)[None]).sum(-1))
 
 
 def votes(marginals: Float[Array, "... K"]) -> Int[Array, "..."]:
@@ -47,19 +49,22 @@ def votes(marginals: Float[Array, "... K"]) -> Int[Array, "..."]:
     return jnp.argmax(marginals >= best * (1 - tie_tolerance(marginals.dtype)), -1)
 
 
-def entropy_of_votes(marginals: Float[Array, "members ... K"]) -> Float[Array, "..."]:
+def _entropy_of_votes(
+    committee: Committee, marginals: Float[Array, "members ... K"]
+) -> Float[Array, "..."]:
     ballots = jax.nn.one_hot(votes(marginals), marginals.shape[-1], dtype=marginals.dtype)
-    # A mean may multiply by a rounded 1 / members, which would leave unanimity short of 1.
-    counts = ballots.sum(0)
-    shares = jnp.where(counts == len(marginals), 1, counts / len(marginals))
-    return jnp.where(jnp.isnan(marginals).any((0, -1)), jnp.nan, entropy(shares, -1))
+    shares = committee.mean(jnp.where(jnp.isnan(marginals), jnp.nan, ballots))
+    # Rounded weights may leave unanimity short of 1.
+    return entropy(jnp.where(shares == shares.sum(-1, keepdims=True), 1 * (shares > 0), shares), -1)
 
 
 @partial(jax.jit, static_argnums=0)
 def _disagreement(
-    measure: Callable[[Array], Array], marginals: Float[Array, "members ... K"]
+    measure: Callable[..., Array], committee: Committee, marginals: Float[Array, "members ... K"]
 ) -> Float[Array, "..."]:
-    return jnp.where((marginals == marginals[:1]).all((0, -1)), 0, measure(marginals))
+    """`measure`, and exactly 0 where the members that count are alike."""
+    apart = jnp.abs(marginals - marginals[committee.weights.argmax()][None]).sum(-1)
+    return jnp.where(committee.mean(apart) == 0, 0, measure(committee, marginals))
 
 
 def information_gain(
@@ -73,7 +78,7 @@ def information_gain(
     """What each site's label would tell about the model: H(xₜ) - H(xₜ | member), in nats.
 
     It is at most ln K and ln(members), and 0 where the members agree, however unsure they all are.
-    They count equally, as draws from the posterior given these data (Anderson & Moore, "HMM Active
+    Their weights are the posterior given these data (Anderson & Moore, "HMM Active
     Learning"). The other arguments are those of `smooth`.
 
     >>> import bshmm_jax as bs
@@ -83,7 +88,7 @@ def information_gain(
     """
     committee = several(committee, "information_gain")
     posterior = Problem.of(committee, obs, labels, lengths, schedule).on_posterior(kernels.smooth)
-    return _disagreement(mutual_information, posterior.marginals)
+    return _disagreement(mutual_information, committee, posterior.marginals)
 
 
 def vote_entropy(
@@ -94,7 +99,7 @@ def vote_entropy(
     lengths: Any = None,
     schedule: Schedule = "auto",
 ) -> Float[Array, "*batch N"]:
-    """The entropy, in nats, of the members' votes for each site's likeliest state.
+    """The entropy, in nats, of the members' weighted votes for each site's likeliest state.
 
     This is Dagan & Engelson's rule, as Anderson & Moore give it. Unlike `information_gain`, it
     ignores how sure each member is. The other arguments are those of `smooth`.
@@ -106,4 +111,4 @@ def vote_entropy(
     """
     committee = several(committee, "vote_entropy")
     posterior = Problem.of(committee, obs, labels, lengths, schedule).on_posterior(kernels.smooth)
-    return _disagreement(entropy_of_votes, posterior.marginals)
+    return _disagreement(_entropy_of_votes, committee, posterior.marginals)

@@ -8,19 +8,33 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import is_traced, parameter, real_sites, require, whole_number
-from bshmm_jax.inference.problem import Problem
-from bshmm_jax.kernels import Schedule, batches
+from bshmm_jax._arrays import is_traced, parameter, require, whole_number
+from bshmm_jax.inference.problem import Outcome, Problem
+from bshmm_jax.kernels import Schedule
+from bshmm_jax.kernels.chain import Chain
+from bshmm_jax.kernels.evidence import dense
 from bshmm_jax.kernels.states import numbers
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import single
-from bshmm_jax.selection.budgets import Selection, checked_budget, checked_cost, checked_exclude
-from bshmm_jax.selection.gains import checked_path
+from bshmm_jax.models.committee import Committee, single
+from bshmm_jax.selection.batch_gains import Decoding, batch_gains, horizons, removed_by
+from bshmm_jax.selection.best_batch import best_batch
+from bshmm_jax.selection.budgets import (
+    Selection,
+    checked_budget,
+    checked_cost,
+    checked_exclude,
+    checked_mask,
+    eligible_sites,
+)
+from bshmm_jax.selection.gains import checked_path, checked_truth
+from bshmm_jax.selection.information import votes
 
-Decoding = Literal["map", "sitewise"]
+Decoder = Literal["map", "sitewise"]
 
-# For the strategy "optimal" under jit, where the posterior cannot set it.
-TRACED_WINDOW = 64
+_CANNOT_DECODE = (
+    "truth allows a state or a transition that model rules out, so some answers could not be "
+    "decoded; give it a small probability in model"
+)
 
 
 class Plan(NamedTuple):
@@ -50,60 +64,124 @@ class Plan(NamedTuple):
 
 
 @jax.jit
-def _wrong(marginals: Float[Array, "*batch N K"], path: Any) -> Float[Array, "*batch N"]:
-    path = marginals.argmax(-1) if path is None else path
-    return jnp.where(numbers(marginals) == path[..., None], 0, marginals).sum(-1)
+def _wrong(
+    marginals: Float[Array, "*batch N K"], decoded: Array, ok: Bool[Array, "*batch"]
+) -> Float[Array, "*batch N"]:
+    wrong = jnp.where(numbers(marginals) == decoded[..., None], 0, marginals).sum(-1)
+    return jnp.where(ok[..., None], wrong, jnp.nan)
+
+
+@jax.jit
+def _allows(scores: Chain, chain: Chain) -> Bool[Array, "*batch"]:
+    """Whether `scores` give a positive weight to everything that `chain` does."""
+
+    def lost(ours: Any, theirs: Any) -> Array:
+        ours, theirs = jnp.broadcast_arrays(ours.log, theirs.log)
+        return jnp.isneginf(ours) & (theirs > -jnp.inf)
+
+    steps = (
+        lost(scores.initial, chain.initial).any() | lost(scores.transition, chain.transition).any()
+    )
+    return ~(steps | lost(dense(scores.evidence), dense(chain.evidence)).any((-2, -1)))
+
+
+def _decoding(problem: Problem, decoder: Decoder, truth: Any) -> tuple[Decoding, Schedule]:
+    """What the kernels need to count errors, and the schedule with which they can."""
+    if decoder not in get_args(Decoder):
+        raise ValueError(f"decoder is {decoder!r}; choose from {get_args(Decoder)}")
+    actual, model = checked_truth(problem, truth), problem.model
+    path, schedule = None, problem.schedule
+    if decoder == "map":
+        scores, path = model.weigh_paths(*problem.data), checked_path(problem)
+    elif problem.path is not None:
+        raise ValueError('path is a MAP path, which decoder "sitewise" does not use; leave it out')
+    else:
+        scores = model.weigh_chain(*problem.data).in_logarithms()
+    decoded = path
+    if path is None and truth is not None:
+        decoded = votes(problem.on_posterior(kernels.smooth).marginals)
+        schedule = "blocked"  # the native kernels decode each site by the truth's own posterior
+
+    def wrong_under(member: Model) -> Outcome:
+        chain = member.weigh_chain(*actual.data)
+        (marginals, _), ok = kernels.smooth(chain, problem.schedule)
+        if truth is not None:
+            ok &= _allows(scores, chain)
+        return _wrong(marginals, votes(marginals) if decoded is None else decoded, ok), ok
+
+    wrong = actual.mean(actual.run(wrong_under, _CANNOT_DECODE))
+    decoding = Decoding(scores, path, actual.model, actual.data, wrong)
+    return jax.lax.stop_gradient(decoding), schedule
 
 
 @jax.jit
 def _finished(mask: Array, score: Array, bound: Array, wrong: Array) -> Plan:
     removed, errors = (x.sum(range(bound.ndim, x.ndim)) for x in (score, wrong))
     bound = jnp.maximum(jnp.minimum(bound, errors), removed)
-    return Plan(mask, removed + 0 * errors, bound, score)
+    return Plan(mask, removed + 0 * errors, bound, score)  # a bad sequence's errors are NaN
 
 
 class Planner:
     """The slow part of planning, done once for any number of budgets."""
 
     def __init__(
-        self, problem: Problem, decoder: Decoding, window: int | None, exclude: Any, cost: Any
+        self,
+        problem: Problem,
+        decoder: Decoder,
+        window: int | None,
+        exclude: Any,
+        cost: Any,
+        truth: Model | Committee | None = None,
     ) -> None:
-        if decoder not in get_args(Decoding):
-            raise ValueError(f"decoder is {decoder!r}; choose from {get_args(Decoding)}")
-        model, data = jax.lax.stop_gradient((problem.model, problem.data))
-        self._schedule, self._cost = problem.schedule, checked_cost(cost, problem.shape)
-        path = checked_path(problem) if decoder == "map" else None
-        self.wrong = jax.lax.stop_gradient(
-            _wrong(problem.on_posterior(kernels.smooth).marginals, path)
-        )
+        barred = checked_exclude(exclude, problem.shape)
+        self._eligible = eligible_sites(problem.shape, *problem.data[1:], barred)
+        self._cost, self._search_schedule = checked_cost(cost, problem.shape), problem.schedule
+        self._decoding, self._schedule = _decoding(problem, decoder, truth)
+        self.wrong = self._decoding.wrong
         if window is None and is_traced(self.wrong):
             raise ValueError(
                 "under jit the posterior cannot set the window; pass window=, the number of sites "
                 "over which one label can sway another, such as 64"
             )
-        self._decoder = batches.Decoder(
-            model.weigh_paths(*data), model.weigh_chain(*data).in_logarithms(), path
-        )
         window = None if window is None else whole_number(window, "window")
-        self._found, self._window = batches.prospects(
-            self._decoder, self.wrong, window, self._schedule
-        )
-        self.eligible: Any = real_sites(data.lengths, problem.shape)
-        if data.labels is not None:
-            self.eligible = self.eligible & (data.labels < 0)
-        if (barred := checked_exclude(exclude, problem.shape)) is not None:
-            self.eligible = self.eligible & ~jnp.broadcast_to(barred, problem.shape)
+        self._gains, self._window = batch_gains(self._decoding, window, self._schedule)
 
     def plan(self, budget: Any, pooled: bool) -> Plan:
-        mask, bound = batches.best_batch(
-            self._found, self._window, self.eligible, self._cost, budget, pooled, self._schedule
-        )
-        return _finished(
-            mask,
-            batches.removed_by(self._decoder, self._found, mask, self._schedule),
-            bound,
-            self.wrong,
-        )
+        search = self._eligible, self._cost, budget, pooled, self._search_schedule
+        mask, bound = best_batch(self._gains, self._window, *search)
+        score = removed_by(self._decoding, self._gains.leftward, mask, self._schedule)
+        return _finished(mask, score, bound, self.wrong)
+
+
+def errors_removed(
+    model: Model,
+    obs: Any,
+    mask: Any,
+    *,
+    truth: Model | Committee | None = None,
+    decoder: Decoder = "map",
+    path: Any = None,
+    labels: Any = None,
+    lengths: Any = None,
+    schedule: Schedule = "auto",
+) -> Float[Array, "*batch"]:
+    """The errors that labels at exactly the sites of `mask` are expected to remove.
+
+    It is exact, takes time in proportion to N, and is negative if the labels mislead the decoder
+    more than they help. The other arguments are those of `plan`.
+
+    >>> import bshmm_jax as bs
+    >>> model, truth = bs.BinarySymmetricHMM(0.05, 0.2), bs.BinarySymmetricHMM(0.4, 0.2)
+    >>> obs, mask = [0, 0, 1, 0, 0], [False, False, True, False, False]
+    >>> round(float(bs.errors_removed(model, obs, mask, truth=truth)), 2)  # a 1 flips every site
+    -0.98
+    """
+    problem = Problem.of(single(model, "errors_removed"), obs, labels, lengths, schedule, path=path)
+    mask = jnp.broadcast_to(checked_mask(mask, "mask", problem.shape), problem.shape)
+    mask &= eligible_sites(problem.shape, *problem.data[1:], None)
+    decoding, schedule = _decoding(problem, decoder, truth)
+    score = removed_by(decoding, horizons(decoding, 1, schedule)[1], mask, schedule)
+    return (score + 0 * decoding.wrong).sum(-1)  # a bad sequence's errors are NaN
 
 
 def plan(
@@ -111,7 +189,8 @@ def plan(
     obs: Any,
     budget: Any,
     *,
-    decoder: Decoding = "map",
+    truth: Model | Committee | None = None,
+    decoder: Decoder = "map",
     cost: Any = None,
     pooled: bool = False,
     exclude: Any = None,
@@ -124,8 +203,8 @@ def plan(
     """The `budget` sites of each sequence whose labels are expected to remove the most errors.
 
     It takes time in proportion to N. `removed` is exact for the batch, and `bound` shows how near
-    to the best that is; both trust the model. They have the batch's shape, or none if `pooled`. The
-    other arguments are those of `select`.
+    to the best that is; both trust `truth`, or else the model. They have the batch's shape, or none
+    if `pooled`. The other arguments are those of `select`.
 
     Args:
         budget: a number of labels; with `cost`, a total cost that is not exceeded.
@@ -153,4 +232,4 @@ def plan(
             raise ValueError(
                 f"budget has shape {budget.shape}; give one number, or one for each sequence"
             )
-    return Planner(problem, decoder, window, exclude, cost).plan(budget, bool(pooled))
+    return Planner(problem, decoder, window, exclude, cost, truth).plan(budget, bool(pooled))

@@ -1,4 +1,4 @@
-"""The built-in ways to score a site. A higher score is a better query."""
+"""The one list of strategies, and how each scores a site. A higher score is a better query."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from bshmm_jax import ising, kernels
 from bshmm_jax._arrays import first_index, is_traced, per_site, real_sites, subscript
@@ -14,17 +14,20 @@ from bshmm_jax.inference.decoding import map_margin
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.smoothing import entropy
 from bshmm_jax.kernels import random
-from bshmm_jax.models.committee import single
+from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.models.committee import Committee, representative
 from bshmm_jax.selection import information
 from bshmm_jax.selection.gains import TOLERANCE, checked_path, map_gains
+from bshmm_jax.selection.planning import Decoder
 
 
-class Question(NamedTuple):
+class Request(NamedTuple):
     """The arguments of `select` that scores depend on. `model` is as the user gave it."""
 
     problem: Problem
+    truth: Problem
     model: Any
-    key: PRNGKeyArray | None
+    key: Any
 
     def call(self, function: Callable[..., Any], model: Any = None) -> Any:
         """A public function of the model and the data."""
@@ -44,57 +47,52 @@ class Scores(NamedTuple):
     link: Float[Array, "*batch N"] | None = None
 
 
-def _gain(question: Question) -> Scores:
-    gain, wrong, link = question.problem.mean(map_gains(question.problem))
+def _gain(request: Request) -> Scores:
+    gain, wrong, link = map_gains(request.problem, request.truth)
     return Scores(gain + 2 * wrong, link)
 
 
-def _marginal_gain(question: Question) -> Scores:
-    others = question.problem.on_posterior(kernels.sitewise_gains, np.float32(TOLERANCE))
-    marginals = question.marginals()
-    return Scores(question.problem.mean(others + 2 * (marginals.sum(-1) - marginals.max(-1))))
+def _marginal_gain(request: Request) -> Scores:
+    others = request.problem.on_posterior(kernels.sitewise_gains, np.float32(TOLERANCE))
+    marginals = request.marginals()
+    return Scores(request.problem.mean(others + 2 * (marginals.sum(-1) - marginals.max(-1))))
 
 
-def _domains(question: Question) -> Scores:
+def _domains(request: Request) -> Scores:
     """The paper's scheme, and after it the walls of the path, for any labels that are left over."""
-    model: Any = single(question.model, 'strategy "domains"')
-    path, (obs, labels, lengths) = checked_path(question.problem), question.problem.data
-    gain = ising.supervising_gain(model, obs, path, labels=labels, lengths=lengths)
+    path, (obs, labels, lengths) = checked_path(request.problem), request.problem.data
+    gain = ising.supervising_gain(request.model, obs, path, labels=labels, lengths=lengths)
     # Doubt is greatest at the walls. It is scaled to rank below every domain.
     least = jnp.min(gain, where=gain > 0, initial=1)
-    score = jnp.where(gain > 0, gain, 1e-3 * least * question.marginals().min(-1))
+    score = jnp.where(gain > 0, gain, 1e-3 * least * request.marginals().min(-1))
     return Scores(jnp.where(path[..., :1] >= 0, score, jnp.nan))
 
 
-def _margin(question: Question) -> Scores:
-    question.problem.on_posterior(kernels.log_likelihood)  # a committee's members cannot raise
-    margins = question.problem.run(
-        lambda model: (question.call(map_margin, model), jnp.bool_(True))
-    )
-    return Scores(question.problem.mean(1 / (1 + margins)))
+def _margin(request: Request) -> Scores:
+    request.problem.on_posterior(kernels.log_likelihood)  # a committee's members cannot raise
+    margins = request.problem.run(lambda model: (request.call(map_margin, model), jnp.bool_(True)))
+    return Scores(request.problem.mean(1 / (1 + margins)))
 
 
-def _uniqueness(question: Question) -> Scores:
+def _uniqueness(request: Request) -> Scores:
     """1 - E(MAP paths after the label) / (MAP paths now)."""
-    p, left = question.marginals(), question.problem.on_best_paths(kernels.best_paths_left)
-    return Scores(question.problem.mean(jnp.where(p <= 0, 0, p * (1 - left)).sum(-1)))
+    p, left = request.marginals(), request.problem.on_best_paths(kernels.best_paths_left)
+    return Scores(request.problem.mean(jnp.where(p <= 0, 0, p * (1 - left)).sum(-1)))
 
 
-def _random(question: Question) -> Scores:
-    if question.key is None:
-        raise ValueError('strategy "random" needs a key: pass key=jax.random.key(0)')
-    problem, (*batch, length) = question.problem, question.problem.shape
+def _random(request: Request) -> Scores:
+    problem, (*batch, length) = request.problem, request.problem.shape
     problem.check_values()
-    bits = random.bits(random.seeds(question.key, tuple(batch)), length)
+    bits = random.bits(random.seeds(request.key, tuple(batch)), length)
     return Scores(bits.astype(problem.like.dtype) * 2.0**-32)
 
 
-def _own(function: Callable[..., Any], question: Question) -> Scores:
-    problem, name = question.problem, "the strategy's score"
+def _own(function: Callable[..., Any], request: Request) -> Scores:
+    problem, name = request.problem, "the strategy's score"
     problem.on_posterior(kernels.log_likelihood)  # checks the data, which the function may not
     known = {"labels": problem.arguments["labels"], "lengths": problem.data.lengths}
     values = function(
-        question.model,
+        request.model,
         problem.arguments["obs"],
         **{k: v for k, v in known.items() if v is not None},
     )
@@ -107,33 +105,86 @@ def _own(function: Callable[..., Any], question: Question) -> Scores:
     return Scores(score)
 
 
-class Strategy(NamedTuple):
-    """A scoring rule, and whether batches are spread out unless the caller says otherwise."""
+def _entropy(request: Request) -> Scores:
+    return Scores(entropy(request.problem.mean(request.marginals()), -1))
 
-    scores: Callable[[Question], Scores]
-    spread: bool
+
+def _of_committee(score: Callable[..., Array], request: Request) -> Scores:
+    return Scores(request.call(score))
+
+
+class Strategy(NamedTuple):
+    """A way to choose sites, and all that its callers need to know about it.
+
+    Attributes:
+        scores: what it ranks the sites by, unless it is planned or consecutive.
+        planned: its batch is `plan`'s.
+        consecutive: its batch is `best_excerpt`'s.
+        spread: by default, a score is cut by what a better site nearby will have told.
+        rounded: its scores are rounded, since equal sites may differ by rounding errors.
+        in_overlap: its scores are in overlap, which is 2 for each error.
+        decoders: those whose removed errors its scores count exactly.
+        reads_path: it starts from the current MAP path.
+        needs_binary: it holds only for the binary symmetric model, with answers that are right.
+    """
+
+    scores: Callable[[Request], Scores] | None = None
+    planned: bool = False
+    consecutive: bool = False
+    spread: bool = False
+    rounded: bool = True
+    in_overlap: bool = False
+    decoders: tuple[Decoder, ...] = ()
+    reads_path: bool = False
+    needs_key: bool = False
+    needs_committee: bool = False
+    needs_one_model: bool = False
+    needs_binary: bool = False
 
 
 STRATEGIES = {
-    "gain": Strategy(_gain, True),
-    "marginal_gain": Strategy(_marginal_gain, True),
-    "domains": Strategy(_domains, False),
-    "entropy": Strategy(lambda q: Scores(entropy(q.problem.mean(q.marginals()), -1)), False),
-    "margin": Strategy(_margin, False),
-    "uniqueness": Strategy(_uniqueness, True),
-    "random": Strategy(_random, False),
-    "vote_entropy": Strategy(lambda q: Scores(q.call(information.vote_entropy)), False),
-    "information_gain": Strategy(lambda q: Scores(q.call(information.information_gain)), True),
+    "gain": Strategy(_gain, spread=True, in_overlap=True, decoders=("map",), reads_path=True),
+    "optimal": Strategy(
+        planned=True,
+        in_overlap=True,
+        decoders=("map", "sitewise"),
+        reads_path=True,
+        needs_one_model=True,
+    ),
+    "marginal_gain": Strategy(_marginal_gain, spread=True, in_overlap=True, decoders=("sitewise",)),
+    "domains": Strategy(
+        _domains, in_overlap=True, reads_path=True, needs_one_model=True, needs_binary=True
+    ),
+    "entropy": Strategy(_entropy),
+    "margin": Strategy(_margin),
+    "uniqueness": Strategy(_uniqueness, spread=True),
+    "random": Strategy(_random, rounded=False, needs_key=True),
+    "vote_entropy": Strategy(
+        partial(_of_committee, information.vote_entropy), needs_committee=True
+    ),
+    "information_gain": Strategy(
+        partial(_of_committee, information.information_gain), spread=True, needs_committee=True
+    ),
+    "excerpt": Strategy(consecutive=True),
 }
 
 
-def strategy_of(strategy: Any) -> Strategy:
+def strategy_of(strategy: str | Callable[..., Any], model: Any = None) -> Strategy:
+    """The strategy of that name, or of a user's function. It must suit `model`, if one is given."""
     if callable(strategy):
-        return Strategy(partial(_own, strategy), spread=False)
+        return Strategy(partial(_own, strategy), rounded=False)
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         raise ValueError(
-            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, optimal, "
-            "or pass a function "
+            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, or pass a function "
             "of (model, obs) that scores each site"
         )
-    return STRATEGIES[strategy]
+    found = STRATEGIES[strategy]
+    if model is None:
+        return found
+    if found.needs_committee and not isinstance(model, Committee):
+        raise ValueError(f"strategy {strategy!r} needs a Committee; see bs.sample_committee")
+    if found.needs_one_model and isinstance(model, Committee):
+        raise ValueError(f'strategy {strategy!r} takes one model, not a Committee; use "gain"')
+    if found.needs_binary and not isinstance(representative(model), BinarySymmetricHMM):
+        raise ValueError(f'strategy {strategy!r} needs the binary symmetric model; use "gain"')
+    return found

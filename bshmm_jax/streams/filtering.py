@@ -33,14 +33,16 @@ class FixedLagSmoother(Stream):
     def __init__(self, model: Model | Committee, lag: int, *, schedule: Schedule = "auto") -> None:
         super().__init__(model, schedule)
         self._lag = whole_number(lag, "lag", 0)
-        self._log_likelihoods = np.zeros(len(self._window.rows))
+        weights = np.asarray(model.weights if isinstance(model, Committee) else [1.0])
+        self._counted = weights > 0  # a member of no weight may rule the stream out
+        self._weights = weights[self._counted]
+        self._log_likelihoods = np.log(self._weights, dtype=np.float64)
         self._last = self._window.rows.mean(0)
 
     @property
     def log_likelihood(self) -> float:
         """log p(all observations and labels so far), summed in float64."""
-        members = self._log_likelihoods
-        return float(np.logaddexp.reduce(members) - np.log(len(members)))
+        return float(np.logaddexp.reduce(self._log_likelihoods))
 
     def push(self, obs: Any, labels: Any = None) -> Float[np.ndarray, "n K"]:
         """Takes the next sites, and returns the marginals of those that now have `lag` after them.
@@ -53,14 +55,13 @@ class FixedLagSmoother(Stream):
         for rows in source.pieces(self._read(obs, labels), lag + 1):
             held, window = window.size, window.joined(rows)
             forward, marginals = source.run(kernels.lagged_marginals, window, lag)
-            require_possible(forward.terms, window.start)
-            total = total + forward.terms[:, held:].sum(1, dtype=np.float64)
+            terms = forward.terms[self._counted]
+            require_possible(terms, window.start)
+            marginals = np.tensordot(self._weights.astype(terms.dtype), marginals[self._counted], 1)
+            total = total + terms[:, held:].sum(1, dtype=np.float64)
             first, stop = max(0, held - lag), max(0, window.size - lag)
-            ready.append(marginals[:, first:stop].mean(0))
-            window, last = (
-                window.since(max(0, stop - 1), forward.messages),
-                marginals[:, stop:].mean(0),
-            )
+            ready.append(marginals[first:stop])
+            window, last = window.since(max(0, stop - 1), forward.messages), marginals[stop:]
         self._window, self._log_likelihoods, self._last = window, total, last
         source.take_chunk()
         return np.concatenate(ready)

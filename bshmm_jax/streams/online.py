@@ -236,7 +236,7 @@ class QueryByCommittee(Stream):
         self._voters = whole_number(voters, "voters", 2)
         self._seed = np.asarray(jax.random.bits(key, (4,), jnp.uint32))
         self._questions = _Questions(oracle, self._source.states)
-        self._log_weights, self._asked = np.zeros(len(committee)), 0
+        self._log_weights, self._asked = np.asarray(jnp.log(committee.weights), float), 0
 
     @property
     def asked(self) -> int:

@@ -10,7 +10,7 @@ import bshmm_jax as bs
 from bshmm_jax import kernels
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.base import Model
-from bshmm_jax.selection.planning import TRACED_WINDOW, Planner
+from bshmm_jax.selection.planning import Planner
 from bshmm_jax.studies._sites import count
 
 # "spread_entropy" tells how much of the lead of "gain" comes from keeping its labels apart.
@@ -35,7 +35,7 @@ def errors_left(
 
     def masks(name: str) -> Bool[Array, "budget N"]:
         if name == "optimal":
-            planner = Planner(Problem.of(model, obs, None, None), "map", TRACED_WINDOW, None, None)
+            planner = Planner(Problem.of(model, obs, None, None), "map", 64, None, None)
             return jax.lax.map(lambda budget: planner.plan(budget, False).mask, labels)
         strategy = name.removeprefix("spread_")
         spread = None if strategy == name else True

@@ -8,11 +8,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bshmm_jax as bs
-from bshmm_jax.kernels import batches, native
+from bshmm_jax.kernels import native
+from bshmm_jax.selection import best_batch
 from tests import oracles
 
 SITES = 7
-SCHEDULES = ["auto", pytest.param("sequential", marks=pytest.mark.slow)]
+SCHEDULES = ["auto", pytest.param("blocked", marks=pytest.mark.slow)]
 
 
 def model_of(states, rng):
@@ -24,29 +25,24 @@ def model_of(states, rng):
     )
 
 
-def removed_by_each_subset(model, obs, labels, decoder):
-    initial, transition, evidence = oracles.log_terms(model, obs, labels)
-    paths = np.array(list(itertools.product(range(model.num_states), repeat=len(obs))))
-    sites = np.arange(len(obs))
-    log = (
-        initial[paths[:, 0]]
-        + evidence[sites, paths].sum(1)
-        + transition[sites[:-1], paths[:, :-1], paths[:, 1:]].sum(1)
-    )
-    paths, log = paths[log > -np.inf], log[log > -np.inf]
-    weight = np.exp(log) / np.exp(log).sum()
+def removed_by_each_subset(model, obs, labels, decoder, truth=None):
+    exact, sites = oracles.Enumeration(model, obs, labels), np.arange(len(obs))
+    truth = bs.Committee([model]) if truth is None else truth
+    chances = np.asarray(truth.weights) @ [
+        oracles.Enumeration(member, obs, labels).weights for member in truth
+    ]
     now = np.asarray(bs.viterbi(model, obs, labels=labels))
     # From the last site back, a tie goes to the present path, and else to the lowest state.
-    order = np.lexsort([*np.where(paths == now, -1, paths).T, -log.round(5)])
-    paths, weight = paths[order], weight[order]
+    order = np.lexsort([*np.where(exact.paths == now, -1, exact.paths).T, -exact.scores.round(5)])
+    order = order[exact.weights[order] > 0]
+    paths, believed, chances = exact.paths[order], exact.weights[order], chances[order]
 
     def errors(subset):
         _, first, group = np.unique(paths[:, subset] @ 3 ** np.arange(len(subset)), True, True)
-        if decoder == "map":
-            return weight @ (paths != paths[first[group]]).sum(1)
         mass = np.zeros((len(first), len(obs), model.num_states))
-        np.add.at(mass, (group[:, None], sites, paths), weight[:, None])
-        return len(obs) - mass.max(-1).sum()
+        np.add.at(mass, (group[:, None], sites, paths), believed[:, None])
+        decoded = paths[first] if decoder == "map" else mass.argmax(-1)
+        return chances @ (paths != decoded[group]).sum(1)
 
     free = np.flatnonzero(labels < 0)
     subsets = (s for size in range(len(free) + 1) for s in itertools.combinations(free, size))
@@ -79,12 +75,57 @@ def test_a_plan_is_the_best_of_all_subsets(states, decoder, schedule):
             assert_allclose(bound, max(v for s, v in truth.items() if len(s) <= budget), atol=2e-4)
 
 
+def test_the_search_that_carries_the_budget_is_exact_by_itself(monkeypatch):
+    monkeypatch.setattr(best_batch, "_by_price", lambda *arguments: (None, True))
+    test_a_plan_is_the_best_of_all_subsets(3, "map", "auto")
+
+
+@pytest.mark.parametrize(
+    ("states", "decoder"),
+    [("binary", "map"), (3, "map"), pytest.param(3, "sitewise", marks=pytest.mark.slow)],
+)
+def test_under_another_truth_every_mask_is_exact_and_none_beats_the_plan(states, decoder):
+    for seed in range(2):
+        model, obs, labels = case(states, seed)
+        rivals = [bs.BinarySymmetricHMM(0.3, 0.1), bs.BinarySymmetricHMM(0.02, 0.4)]
+        if states != "binary":
+            rivals = [case(states, seed + other)[0] for other in (5, 6)]
+        truth = bs.Committee(rivals, [0.3, 0.7])
+        exact = removed_by_each_subset(model, obs, labels, decoder, truth)
+        # Every subset: a site that has its label already adds nothing.
+        masks = np.array(list(itertools.product([False, True], repeat=SITES)))
+        copies = np.tile(obs, (len(masks), 1))
+        known = {"labels": np.tile(labels, (len(masks), 1)), "truth": truth, "decoder": decoder}
+        removed = bs.errors_removed(model, copies, masks, **known)
+        assert_allclose(
+            removed, [exact[tuple(*np.nonzero(m & (labels < 0)))] for m in masks], 0, 2e-5
+        )
+
+        budgets = np.arange(len(masks)) % SITES
+        plans = bs.plan(model, copies, budgets, **known)
+        best = np.array([max(v for s, v in exact.items() if len(s) == n) for n in range(SITES)])
+        assert_allclose(plans.removed, best[budgets], atol=2e-5)
+        assert_allclose(plans.removed, bs.errors_removed(model, copies, plans.mask, **known), 1e-6)
+
+
+def test_select_expects_its_gains_under_the_truth():
+    model, obs, labels = case("binary", 0)
+    rivals = [bs.BinarySymmetricHMM(0.3, 0.1), bs.BinarySymmetricHMM(0.02, 0.4)]
+    for truth, weights in (rivals[0], [1, 0]), (bs.Committee(rivals, [1, 3]), [1, 3]):
+        exact = removed_by_each_subset(model, obs, labels, "map", bs.Committee(rivals, weights))
+        alone = np.array([exact[site,] for site in range(SITES)])
+        chosen = bs.select(model, obs, 1, truth=truth, spread=False)
+        assert_allclose(chosen.score / 2, alone, atol=1e-4)
+    chosen = bs.select(model, obs, 1, truth=truth, strategy="optimal")
+    assert_allclose(chosen.score.sum() / 2, alone.max(), atol=2e-5)
+
+
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("decoder", ["map", pytest.param("sitewise", marks=pytest.mark.slow)])
 def test_by_price_and_in_a_narrow_window_the_gain_is_exact_and_the_bound_true(
     decoder, schedule, monkeypatch
 ):
-    monkeypatch.setattr(batches, "_EXACT_VALUES", 0)
+    monkeypatch.setattr(best_batch, "_EXACT_VALUES", 0)
     for seed, window in itertools.product(range(3), (1, 7)):
         model, obs, labels = case("binary", seed)
         truth = removed_by_each_subset(model, obs, labels, decoder)
@@ -130,11 +171,11 @@ def test_costs_exclusions_and_a_pooled_ragged_batch():
     ids=["binary", "four"],
 )
 def test_the_back_ends_agree_on_longer_chains_and_under_jit(model, decoder, monkeypatch):
-    monkeypatch.setattr(batches, "_EXACT_VALUES", 0)
+    monkeypatch.setattr(best_batch, "_EXACT_VALUES", 0)
     _, obs = bs.sample(jax.random.key(0), model, 300, 2)
     options = {"decoder": decoder, "lengths": np.array([300, 171]), "window": 24}
     ours = jax.jit(lambda obs, budget: bs.plan(model, obs, budget, **options))(obs, 12)
-    oracle = bs.plan(model, obs, 12, schedule="sequential", **options)
+    oracle = bs.plan(model, obs, 12, schedule="blocked", **options)
     assert_allclose(ours.removed, oracle.removed, rtol=2e-2)
     assert_allclose(ours.bound, oracle.bound, rtol=2e-2)
 
@@ -174,5 +215,9 @@ def test_refusals():
         bs.plan(model, obs, 1, decoder="best")
     with pytest.raises(ValueError, match="pass window="):
         jax.eval_shape(lambda obs: bs.plan(model, obs, 1), obs)
+    with pytest.raises(ValueError, match="pass window="):
+        jax.eval_shape(lambda obs: bs.select(model, obs, 1, strategy="optimal"), obs)
+    with pytest.raises(ValueError, match="that model rules out"):
+        bs.errors_removed(bs.BinarySymmetricHMM(0, 0.2), obs, obs == 0, truth=model)
     with pytest.raises(ValueError, match="total cost"):
         bs.plan(model, obs, -1, cost=2.0)

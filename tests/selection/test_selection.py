@@ -193,6 +193,10 @@ def test_fifty_labels_on_the_room_data(shared_data):
         ({"exclude": [2, 3]}, r"exclude has shape \(2,\)"),
         ({"exclude": np.arange(9)}, "a mask, not a list"),
         ({"cost": 0}, "cost is 0"),
+        ({"window": 8}, "takes no window"),
+        ({"strategy": "entropy", "truth": MODEL}, "takes no truth"),
+        ({"strategy": "optimal", "spread": True}, "takes no spread"),
+        ({"strategy": "vote_entropy"}, "needs a Committee"),
     ],
 )
 def test_refusals(arguments, message):

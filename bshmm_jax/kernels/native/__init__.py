@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Int8, UInt32
 
 from bshmm_jax._arrays import index_dtype
-from bshmm_jax.kernels.chain import Chain, Counts, Gains, Normal, Posterior, Rows, Symbols, Weights
+from bshmm_jax.kernels.chain import Chain, Counts, Gains, Normal, Posterior, Symbols, Weights
 from bshmm_jax.kernels.evidence import count_symbols
+from bshmm_jax.kernels.gain_table import GainTable
 from bshmm_jax.kernels.native.library import absence as absence
 from bshmm_jax.kernels.native.library import call
 
@@ -160,9 +161,9 @@ def onward_gains(
 
 
 def priced_batch(
-    worth: Array, rows: Rows, slack: Array | None, *, window: int
+    worth: Array, table: GainTable, slack: Array | None, *, window: int
 ) -> tuple[Array, Array]:
-    arguments = [(x, 1) for x in (worth, rows.table, slack, rows.spans, rows.offsets)]
+    arguments = [(x, 1) for x in (worth, table.entries, slack, table.spans, table.offsets)]
     mask, total, _ = call(
         "priced_batch", worth.shape[:-1], arguments, [(worth.shape[-1:], bool), ((), worth.dtype)]
     )

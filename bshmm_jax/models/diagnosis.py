@@ -8,9 +8,9 @@ import numpy as np
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import MISSING, BadValueError, code_rule, first_index, is_code
-from bshmm_jax.inference.data import Data
 from bshmm_jax.kernels.chain import Normal
 from bshmm_jax.models.base import HMM, Model
+from bshmm_jax.models.data import Data
 
 
 def check_values(model: Any, data: Data, path: Any, arguments: dict[str, Any]) -> None:
