@@ -10,7 +10,7 @@ import pandas as pd
 from bshmm_jax.files._grid import as_utf8, is_numeric
 from bshmm_jax.files.table import Table
 from bshmm_jax.files.times import moment
-from bshmm_jax.files.words import as_number, is_gap, listed, name_key, tidy
+from bshmm_jax.files.words import as_number, is_gap, listed, name_key, tidy, word_key
 
 START, END = "start (s)", "end (s)"
 # Columns that may name the data's sequences. The first two tell recordings apart in any case.
@@ -22,7 +22,7 @@ _BORIS_AGGREGATED = ("Behavior", "Start (s)", "Stop (s)")
 _BORIS_EVENTS = (("Time", "Behavior", "Status"), ("Time", "Behavior", "Behavior type"))
 _ELAN_FORMATS = {
     "hh:mm:ss.ms": re.compile(r"\d+:\d\d:\d\d\.\d+"),
-    "ss.msec": re.compile(r"\d+\.\d+"),
+    "ss.msec": re.compile(r"\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?"),
     "msec": re.compile(r"\d+"),
     "frames": re.compile(r"\d+:\d\d:\d\d[:;]\d\d"),
 }
@@ -30,8 +30,8 @@ _ELAN_WORDS = re.compile(r"(Begin Time|End Time|Duration) - .*|File|File Path")
 _ELAN_HEADERS = tuple((f"Begin Time - {name}",) for name in list(_ELAN_FORMATS)[:3])
 HEADERS = (_RAVEN, _BORIS_AGGREGATED, *_BORIS_EVENTS, *_ELAN_HEADERS)
 
-_AUDACITY = re.compile(rb"(?:\xef\xbb\xbf)?\s*+-?\d[\d.,eE+-]*+\t-?\d[\d.,eE+-]*+(?:[\t\r\n]|$)")
-_HEADER = re.compile(rb"^[^\d\\\s].*label", re.I | re.M)
+_AUDACITY = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:\"?-?\d[\d.,eE+-]*+\"?(?:[\t\r\n]|$)){2}")
+_HEADER = re.compile(rb'^"?+[^\d\\\s].*label', re.I | re.M)
 
 
 def _intervals(like: Table, start: pd.Series, end: pd.Series, label: pd.Series) -> Table:
@@ -54,7 +54,7 @@ def without_header(path: Path, content: bytes) -> Table | None:
     if content.startswith(b"PK\x03\x04") or b"\t" not in content:
         return None
     lines = {
-        number: line.split("\t")
+        number: [re.sub(r'^"(.*)"$', r"\1", cell) for cell in line.split("\t")]
         for number, line in enumerate(as_utf8(path, content).decode().split("\n"), 1)
         # Audacity starts a range of frequencies with \, and ELAN a line on its media with "#.
         if line.strip() and not line.startswith(("\\", "#", '"#'))
@@ -69,7 +69,7 @@ def _elan_lines(path: Path, lines: dict[int, list[str]]) -> Table | None:
     """Tier, participant, then begin, end and duration in each chosen format, then the value."""
     width = min(map(len, lines.values()), default=0)
     formats = [
-        next((n for n, f in _ELAN_FORMATS.items() if all(map(f.fullmatch, column))), None)
+        next((n for n, f in reversed(_ELAN_FORMATS.items()) if all(map(f.fullmatch, column))), None)
         for column in zip(*(row[:width] for row in lines.values()), strict=True)
     ]
     begin = next((i for i, name in enumerate(formats[:3]) if name and name in formats[i + 1 :]), 0)
@@ -141,6 +141,8 @@ def _raven_labels(file: Table) -> str:
         for name in filled
         if name not in _RAVEN_WORDS and not file.column(str(name)).map(is_numeric).any()
     ]
+    if not len(file):
+        return _RAVEN[0]
     if len(names := chosen or words) != 1:
         found = f"several columns of annotations, {listed(words)}" if words else "no annotations"
         raise ValueError(f"{file.path} has {found}; name the one with the states 'label'")
@@ -152,7 +154,8 @@ def _boris_events(file: Table, status: str) -> Table:
     kinds = file.column(status).map(tidy).str.upper()
     known = kinds.isin(["START", "STOP", "POINT"]).to_numpy()
     file.refuse(status, ~known, "is not START, STOP or POINT")
-    keys = zip(*(file.column(n) for n in ("Behavior", *RECORDINGS) if n in file), strict=True)
+    named = (file.column(name) for name in ("Behavior", *RECORDINGS) if name in file)
+    keys = zip(*(column.map(word_key) for column in named), strict=True)
     running: dict[tuple[str, ...], int] = {}
     ends: dict[int, int] = {}
     unpaired = []

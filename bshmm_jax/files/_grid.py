@@ -44,7 +44,7 @@ class NoSuchColumnError(ValueError):
         if all(as_number(name) is not None for name in names):
             message += " (--no-header reads a table without names, and numbers its columns)"
         elif any(map(is_numeric, names)):
-            message += f" (the header must be within the first {HEADER_SEARCH_ROWS} rows)"
+            message += f" (is the header missing, or below row {HEADER_SEARCH_ROWS}?)"
         super().__init__(message)
 
 

@@ -13,7 +13,7 @@ from bshmm_jax.files._matching import row_keys, shared_columns
 from bshmm_jax.files.table import Table
 from bshmm_jax.files.timeline import Arrangement, arrangements, data_clock, sequence_ids
 from bshmm_jax.files.times import DAY, Clock, Kind, bare_name, read_clock, time_columns
-from bshmm_jax.files.words import Lookup, is_gap, listed, name_key, quoted
+from bshmm_jax.files.words import Lookup, is_gap, listed, name_key, quoted, word_key
 
 _STARTS = ("start", "starttime", "begin", "begintime", "from", "onset", "time", "timestamp")
 _ENDS = ("end", "endtime", "stop", "stoptime", "to", "until", "offset", "finish")
@@ -117,7 +117,7 @@ def _owners(
                     "also has; name it with --sequence"
                 )
     for name in (name for name in RECORDINGS if name in file and name not in table):
-        if (file.column(name).groupby(owners).nunique() > 1).any():
+        if (file.column(name).map(word_key).groupby(owners).nunique() > 1).any():
             raise ValueError(
                 f"{file.path} holds more than one {quoted(name)}: "
                 f"{listed(list(file.column(name).unique()), 4)}; keep one, or name the data's "

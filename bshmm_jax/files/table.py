@@ -82,7 +82,7 @@ class Table:
 
     def words(self, name: str) -> tuple[str, ...]:
         """The distinct words of a column: numbers rising, off before on, then alphabetical."""
-        codes, cells = self._distinct(name)
+        codes, cells = self.distinct(name)
         # Spellings of a word are few, so a column far past the limit need not be sorted.
         words = vocabulary(cells[: 20 * MAX_SYMBOLS])
         if len(words) > MAX_SYMBOLS:
@@ -99,7 +99,7 @@ class Table:
         """Each cell's index in `words` (by default the column's own), or `MISSING` for a gap."""
         words = self.words(name) if words is None else words
         find = Lookup(words)
-        codes, cells = self._distinct(name)
+        codes, cells = self.distinct(name)
         indices = np.full(len(cells), MISSING, np.int32)
         for code, cell in enumerate(cells):
             if (index := find(cell)) is not None:
@@ -118,7 +118,7 @@ class Table:
 
     def parse_numbers(self, name: str) -> Float[np.ndarray, " rows"]:
         """`numbers` of any magnitude."""
-        codes, cells = self._distinct(name)
+        codes, cells = self.distinct(name)
         shown = decimal_mark(cells)
         decimal = shown or self.decimal
         # Another column's "15.03" may be a date, so it counts fully only if the separator agrees.
@@ -142,7 +142,7 @@ class Table:
 
     def sequence_ids(self, name: str) -> tuple[Int[np.ndarray, " rows"], list[str]]:
         """Each row's index among the names in a column of sequences, and those names."""
-        codes, cells = self._distinct(name)
+        codes, cells = self.distinct(name)
         ids = pd.Series([tidy(cell) for cell in cells], dtype=object)
         self.refuse(name, (ids == "").to_numpy()[codes], "names no sequence; fill in every row")
         clash = (ids.str.casefold().duplicated() & ~ids.duplicated()).to_numpy()
@@ -182,7 +182,8 @@ class Table:
                 f"{quoted(str(column.name).strip())}: {quoted(column.iloc[first])} {problem}"
             )
 
-    def _distinct(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+    def distinct(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's index among the distinct cells of a column, and those cells."""
         column = self.column(name)
         codes, cells = pd.factorize(column.to_numpy())
         if gaps := self.gaps.get(str(column.name)):

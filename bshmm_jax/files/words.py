@@ -11,6 +11,7 @@ _OFF_ON = (("0", "1"), ("false", "true"), ("no", "yes"), ("off", "on"), ("n", "y
 _SWITCH = {word: position for pair in _OFF_ON for position, word in enumerate(pair)}
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d{1,2})?", re.I | re.ASCII)
 _GENOTYPE = re.compile(r"[a-z]|(?:([a-z])[/|]?\1)+", re.I)
+_FULL_STOP = re.compile(r"(?<=[^\W\d]{2})\.$")
 _ESCAPED_FORMULA = re.compile(r"^'(?=\s*[=+\-@])")
 
 
@@ -50,6 +51,8 @@ def vocabulary(cells: Iterable[str]) -> tuple[str, ...]:
     for cell in cells:
         if not is_gap(cell):
             spellings.setdefault(word_key(cell), tidy(cell))
+    for key in [key for key in spellings if _FULL_STOP.search(key) and key[:-1] in spellings]:
+        del spellings[key]
 
     def rank(key: str) -> tuple[bool, float, str]:
         number = as_number(key)
@@ -80,6 +83,7 @@ class Lookup:
 
     def __call__(self, cell: str) -> int | None:
         key = word_key(cell)
+        key = key if key in self._exact else _FULL_STOP.sub("", key)
         return self._exact.get(key, self._loose.get(key.casefold()))
 
 

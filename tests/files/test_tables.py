@@ -159,7 +159,7 @@ def test_another_encoding_is_named_not_guessed(save):
         ("10 9 +9 9.0 -1", ("-1", "9", "10")),
         ("on OFF On", ("OFF", "on")),
         ("aa Aa AA", ("AA", "Aa", "aa")),
-        ("Rain sun rain NA", ("Rain", "sun")),
+        ("Rain sun. rain sun NA", ("Rain", "sun")),
     ],
 )
 def test_words_have_one_spelling_and_a_fixed_order(save, cells, words):
