@@ -3,9 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
+
+from bshmm_jax._arrays import AnyArray, namespace
+from bshmm_jax._staging import on_host_if_small
 
 _SAMPLE = 4096
 _CLUSTER_STEPS = 4
@@ -34,42 +35,50 @@ class Scales(NamedTuple):
 UNSCALED = Scales(centre=0.0, extent=1.0, noise=0.0, floor=0.0)
 
 
-def sample_of(values: Float[Array, "sites *D"]) -> Float[Array, "few *D"]:
+def sample_of(values: Float[AnyArray, "sites *D"]) -> Float[AnyArray, "few *D"]:
     """Evenly spread values of each channel, few enough to sort; gaps only if all are gaps."""
     if len(values) <= _SAMPLE:
         return values
     # One value from each stretch: the first that is no gap. An odd stretch meets both phases.
     stretch = -(-len(values) // _SAMPLE) | 1
     padding = [(0, -len(values) % stretch)] + [(0, 0)] * (values.ndim - 1)
-    rows = jnp.pad(values, padding, constant_values=jnp.nan).reshape(-1, stretch, *values.shape[1:])
-    return jnp.take_along_axis(rows, jnp.isnan(rows).argmin(1, keepdims=True), 1)[:, 0]
+    xp = namespace(values)
+    rows = xp.pad(values, padding, constant_values=xp.nan).reshape(-1, stretch, *values.shape[1:])
+    return xp.take_along_axis(rows, xp.isnan(rows).argmin(1, keepdims=True), 1)[:, 0]
 
 
-def _median(x: Float[Array, " few"]) -> Float[Array, ""]:
-    return jnp.sort(x)[((~jnp.isnan(x)).sum() - 1) // 2]
+def mean_of(values: Float[AnyArray, "sites *D"]) -> Any:
+    """The mean of each channel, or 0 if it is all gaps. NumPy's `nanmean` would warn."""
+    seen = values == values
+    return namespace(values).where(seen, values, 0).sum(0) / seen.sum(0).clip(1).astype(
+        values.dtype
+    )
 
 
-def _of_channel(values: Float[Array, " sites"]) -> Scales:
-    centre = jnp.nan_to_num(jnp.nanmean(values))
-    ordered = jnp.sort(sample_of(values))
-    steps = jnp.diff(ordered, append=jnp.nan)
-    distinct = jnp.sort(jnp.where(steps == 0, jnp.nan, ordered))
+def _median(x: Float[AnyArray, "few *D"]) -> Any:
+    xp = namespace(x)
+    return xp.take_along_axis(xp.sort(x, 0), ((x == x).sum(0, keepdims=True) - 1) // 2, 0)[0]
+
+
+@on_host_if_small
+def scales_of(obs: Float[AnyArray, "sites *D"]) -> Scales:
+    xp = namespace(obs)
+
+    def least(x: Any) -> Any:
+        return x.min(0, where=x == x, initial=xp.inf)
+
+    def steps_of(x: Any) -> Any:
+        return xp.diff(x, axis=0, append=xp.full_like(x[:1], xp.nan))
+
+    centre, extent = mean_of(obs), -least(-obs) - least(obs)
+    ordered = xp.sort(sample_of(obs), 0)
+    steps = steps_of(ordered)
+    distinct = xp.sort(xp.where(steps == 0, xp.nan, ordered), 0)
     # The steps within a wide state may be far larger than the whole of a narrow one.
-    tightest = jnp.nanmin(distinct[_CLUSTER_STEPS:] - distinct[:-_CLUSTER_STEPS], initial=jnp.inf)
-    typical, extent = (
-        _median(jnp.where(steps > 0, steps, jnp.nan)),
-        jnp.nanmax(values) - jnp.nanmin(values),
-    )
-    resolution = jnp.where(
-        tightest < typical, tightest, jnp.where(typical > 0, typical, extent / 100)
-    )
-    floor = jnp.where(resolution > 0, resolution / math.sqrt(12), jnp.maximum(jnp.abs(centre), 1))
-    noise = _median(jnp.abs(sample_of(jnp.diff(values, append=jnp.nan)))) / _MEDIAN_DIFFERENCE
-    noise = jnp.where(jnp.isnan(noise), jnp.nanstd(values), noise)
-    return Scales(centre, jnp.fmax(extent, floor), jnp.fmax(noise, floor), floor)
-
-
-@jax.jit
-def scales_of(obs: Float[Array, "sites *D"]) -> Scales:
-    by_channel = jax.vmap(_of_channel, 1)(obs.reshape(len(obs), -1))
-    return jax.tree.map(lambda x: x.reshape(obs.shape[1:]), by_channel)
+    tightest = least(distinct[_CLUSTER_STEPS:] - distinct[:-_CLUSTER_STEPS])
+    typical = _median(xp.where(steps > 0, steps, xp.nan))
+    resolution = xp.where(typical > 0, xp.minimum(tightest, typical), extent / 100)
+    floor = xp.where(resolution > 0, resolution / math.sqrt(12), xp.maximum(xp.abs(centre), 1))
+    noise = _median(xp.abs(sample_of(steps_of(obs)))) / _MEDIAN_DIFFERENCE
+    noise = xp.where(xp.isnan(noise), mean_of((obs - centre[None]) ** 2) ** 0.5, noise)
+    return Scales(centre, xp.fmax(extent, floor), xp.fmax(noise, floor), floor)

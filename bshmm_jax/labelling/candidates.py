@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import MISSING, checked_lengths, real_sites, whole_number
@@ -22,14 +21,12 @@ from bshmm_jax.emissions.negative_binomial import NegativeBinomial
 from bshmm_jax.emissions.poisson import Poisson
 from bshmm_jax.emissions.shared_gaussian import SharedGaussian
 from bshmm_jax.inference.problem import Problem
-from bshmm_jax.kernels import Schedule
-from bshmm_jax.learning import guesses
-from bshmm_jax.learning.alignment import in_order
-from bshmm_jax.learning.em import maximised
-from bshmm_jax.learning.parameters import choose
-from bshmm_jax.learning.priors import Prior, checked_prior
-from bshmm_jax.learning.recipes import Recipe
-from bshmm_jax.learning.statistics import Guide, expected_statistics, guide_of
+from bshmm_jax.learning.alignment import order_by_marginals
+from bshmm_jax.learning.em import baum_welch
+from bshmm_jax.learning.fit import best_fit
+from bshmm_jax.learning.initialise import prepared, start
+from bshmm_jax.learning.objective import Objective
+from bshmm_jax.learning.priors import gentle
 from bshmm_jax.models.data import Data, is_gap
 from bshmm_jax.models.general import EmissionHMM
 
@@ -46,8 +43,6 @@ _MOST_STATES = 32
 _GUESSES = 4
 _STEPS, _STEPS_OF_THE_CHAIN = 60, 5
 _NATS_A_SITE = 1e-6
-# Nothing is impossible, so that no answer can be.
-_PRIOR = Prior(initial=2, transition=1.1, emission=1.1)
 # Beside its labels, each state gets this much of one site from all over the data.
 _DIFFUSE = 0.05
 _LEAST_PROBABILITY = 1e-6
@@ -66,55 +61,6 @@ def kind_of(values: np.ndarray, states: int, channels: bool) -> str:
         sums = values.sum(-1)
         return "measurements" if (np.abs(sums - 1) > 0.02).any() else "probabilities"
     return "measurements"
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _started(
-    family: type[Emission], symbols: int, obs: Array, weights: Array, scales: Any
-) -> EmissionHMM:
-    states = weights.shape[1]
-    emission = family.from_guess(
-        obs.reshape(len(weights), *obs.shape[2:]), weights, scales=scales, symbols=symbols
-    )
-    chain = {
-        "initial": jnp.full(states, 1 / states),
-        "transition": 0.95 * jnp.eye(states) + 0.05 / states,
-    }
-    return EmissionHMM.of_family(emission, **jax.tree.map(lambda x: x.astype(weights.dtype), chain))
-
-
-@partial(jax.jit, static_argnums=6)
-def _climbed(
-    model: Any, data: Data, scales: Any, prior: Prior, steps: int, whole: bool, schedule: Schedule
-) -> tuple[EmissionHMM, Float[Array, ""]]:
-    """Baum-Welch on the `whole` model or on its chain, in one program for both."""
-
-    def step(state: tuple) -> tuple:
-        statistics, _ = expected_statistics(state[0], data, schedule)
-        new: Any = maximised(
-            state[0], tuple(model.parameters_by_name()), statistics, Guide(scales, prior)
-        )[0]
-        new = new.with_emission_family(choose(whole, new.emission, model.emission))
-        return new, statistics.log_likelihood, state[1], state[3] + 1
-
-    def unfinished(state: tuple) -> Array:
-        return (state[3] < steps) & ~(
-            jnp.abs(state[1] - state[2]) < _NATS_A_SITE * math.prod(data.obs.shape[:2])
-        )
-
-    never = jnp.full((), -jnp.inf, model.dtype)
-    return lax.while_loop(unfinished, step, (model, never, never, 0))[:2]
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _guessed(
-    family: type[Emission], symbols: int, states: int, key: PRNGKeyArray, kind: int, obs: Array
-) -> Array:
-    for_points, for_guess = jax.random.split(jax.random.fold_in(key, kind))
-    obs = obs.reshape(-1, *obs.shape[2:])
-    pooled = family.from_guess(obs, jnp.ones((len(obs), 1)), symbols=symbols)
-    points = pooled.features(for_points, obs)
-    return guesses.guess(for_guess, jnp.asarray(kind), guesses.standardised(points), states)
 
 
 class Candidates:
@@ -139,14 +85,20 @@ class Candidates:
         if self.kind not in KINDS:
             raise ValueError(f"kind is {kind!r}; choose from {tuple(KINDS)}")
         self.families = KINDS[self.kind]
-        recipe = Recipe.of(self.families[0], obs, lengths, self.states, channels, symbols)
-        origin = recipe.origin(obs, lengths)
-        self._problem = Problem.of(recipe.like(), obs, None, lengths, origin=origin)
+        self._recipe, self._problem = prepared(
+            self.families[0],
+            obs,
+            states=self.states,
+            lengths=lengths,
+            channels=channels,
+            symbols=symbols,
+        )
+        recipe = self._recipe
         self._problem.check_values()
         if self.kind == "probabilities":  # an answer may show what a classifier thought impossible
             obs = np.maximum(obs, _LEAST_PROBABILITY)
             self._problem = Problem.of(self._problem.model, obs, None, lengths)
-        self.obs, self.shape, self._symbols = obs, self._problem.shape, recipe.sizes.symbols
+        self.obs, self.shape, self._symbols = obs, self._problem.shape, recipe.symbols
         self.lengths = checked_lengths(lengths, self.shape)
         rows = np.reshape(self._problem.data.obs, (-1, self.shape[-1], *recipe.site))
         self._seen = np.asarray(~is_gap(rows).reshape(rows.shape[0] * rows.shape[1], -1).all(1))
@@ -155,8 +107,6 @@ class Candidates:
         self._data = jax.device_put(
             Data(rows, None, None if lengths is None else np.ravel(self.lengths))
         )
-        self._scales = guide_of(self._problem.model, self._data, None, ()).scales
-        self._priors: dict[Any, Any] = {}
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng([1, *np.asarray(jax.random.key_data(self._key)).tolist()])
@@ -178,52 +128,29 @@ class Candidates:
         )
         return np.asarray(posterior.marginals).reshape(-1, model.num_states)
 
-    def _climb(
-        self, model: EmissionHMM, labels: Labels | None, whole: bool = True
-    ) -> tuple[EmissionHMM, Array]:
-        if (shape := (type(model.emission), model.num_states)) not in self._priors:
-            self._priors[shape] = checked_prior(
-                _PRIOR, self._problem._replace(model=model), for_mode=True
-            )
-        steps = _STEPS if whole else _STEPS_OF_THE_CHAIN
-        return _climbed(
-            model,
-            self._with(labels),
-            self._scales,
-            self._priors[shape],
-            steps,
-            whole,
-            self._problem.schedule,
-        )
+    def _objective(self, model: EmissionHMM, labels: Labels | None, whole: bool) -> Objective:
+        problem = self._problem._replace(model=model, data=self._with(labels))
+        return Objective.of(problem, () if whole else "emission", gentle(model)._replace(initial=2))
 
-    def _start(self, family: type[Emission], weights: Any) -> EmissionHMM:
-        return _started(
-            family,
-            self._symbols,
-            self._data.obs,
-            np.asarray(weights, self._problem.model.dtype),
-            self._scales,
-        )
+    def _refitted(
+        self, family: type[Emission], weights: Any, labels: Labels, whole: bool
+    ) -> EmissionHMM:
+        recipe = replace(self._recipe, family=family)
+        objective = self._objective(recipe.like(), labels, whole)
+        model = start(recipe, objective, np.asarray(weights, self._problem.model.dtype))
+        steps = _STEPS if whole else _STEPS_OF_THE_CHAIN
+        return baum_welch(model, objective, _NATS_A_SITE * math.prod(self.shape), steps)[0].model
 
     def _unsupervised(self, family: type[Emission], states: int, tries: int) -> EmissionHMM:
-        guess = partial(
-            _guessed,
-            Categorical if family is Categorical else Gaussian,
-            self._symbols,
-            states,
-            self._key,
-        )
-        fits = [
-            self._climb(self._start(family, guess(kind, self._data.obs)), None)
-            for kind in range(tries)
-        ]
-        return max(fits, key=lambda fit: np.nan_to_num(fit[1], nan=-np.inf))[0]
+        recipe = replace(self._recipe, family=family, states=states)
+        objective = self._objective(recipe.like(), None, True).with_labels(None)
+        tol = _NATS_A_SITE * math.prod(self.shape) / 100
+        return best_fit(self._key, recipe, objective, tries, tol, _STEPS)[0].model
 
     @cached_property
     def _plain(self) -> dict[type[Emission], tuple[EmissionHMM, Shares]]:
         fits = {
-            family: jax.jit(in_order)(self._unsupervised(family, self.states, _GUESSES))
-            for family in self.families
+            family: self._unsupervised(family, self.states, _GUESSES) for family in self.families
         }
         return {family: (model, self.marginals(model)) for family, model in fits.items()}
 
@@ -256,11 +183,8 @@ class Candidates:
 
     def _order(self, family: type[Emission], labels: Labels) -> Int[np.ndarray, " K"]:
         """For each name, the unsupervised state that suits its labels best."""
-        from scipy.optimize import linear_sum_assignment  # which takes long to import
-
         at = np.flatnonzero(labels.ravel() >= 0)
-        suits = self._one_hot(labels.ravel()[at]).T @ np.log(self._plain[family][1][at] + 0.01)
-        return linear_sum_assignment(suits + 1e-3 * np.eye(self.states), maximize=True)[1]
+        return np.asarray(order_by_marginals(self._plain[family][1][at], labels.ravel()[at]))
 
     def _named(self, family: type[Emission], labels: Labels) -> EmissionHMM:
         model = self._plain[family][0]
@@ -275,7 +199,7 @@ class Candidates:
         weights += np.where(
             weights.any(0), _DIFFUSE * self._seen[:, None] / self._seen.sum(), guess
         )
-        return self._climb(self._start(family, weights), labels, whole)[0]
+        return self._refitted(family, weights, labels, whole)
 
     def _grouped(self, labels: Labels) -> EmissionHMM:
         """The fine fit's states as components, each shared out among the names by its labels."""
@@ -304,7 +228,7 @@ class Candidates:
         """Each symbol is the name of a state."""
         symbols = np.asarray(self._data.obs).reshape(len(self._seen), -1)
         votes = (symbols[..., None] == np.arange(self.states)).mean(1)
-        return self._climb(self._start(Categorical, votes), labels, whole)[0]
+        return self._refitted(Categorical, votes, labels, whole)
 
     @cached_property
     def makers(self) -> dict[str, Callable[[Labels], EmissionHMM]]:

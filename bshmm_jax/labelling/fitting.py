@@ -161,10 +161,7 @@ def fit_table(
         errors = jax.tree.map(
             np.array, standard_errors(model, fixed=() if kind == "symmetric" else "initial", **data)
         )
-    # What follows the semicolon is advice on the library's arguments.
-    doubts += [
-        str(w.message).partition(";")[0] for w in [*earlier, *caught] if w.category is FitWarning
-    ]
+    doubts += [w.message.finding for w in [*earlier, *caught] if isinstance(w.message, FitWarning)]
     if kind == "symmetric" and symbols and model.h < 0 and Lookup(symbols[0])(names[0]) is None:
         # The labels' words came in alphabetical order; each belongs with its likelier symbol.
         model, names = model.with_order(jax.numpy.array([1, 0])), names[::-1]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import MISSING, whole_number
 from bshmm_jax.inference.likelihood import log_likelihood
@@ -19,18 +19,15 @@ from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.labelling.answers import Answers, Asked, allowing_mistakes
 from bshmm_jax.labelling.engine import Estimate, Fitted, Learner
 from bshmm_jax.labelling.recording import NO_SITES, Mask, Recording, Sites
-from bshmm_jax.learning.alignment import likely_orders
+from bshmm_jax.learning.alignment import aligned
 from bshmm_jax.learning.em import fit_em
 from bshmm_jax.learning.gibbs import sample_committee
 from bshmm_jax.learning.parameters import Free, Names, free_parameters, only
-from bshmm_jax.learning.priors import Prior, checked_prior
+from bshmm_jax.learning.priors import Prior, checked_prior, gentle
 from bshmm_jax.learning.results import Fit
 from bshmm_jax.models.base import CHAIN, HMM, Model
 from bshmm_jax.models.committee import Committee, representative
 from bshmm_jax.models.data import Data
-
-# A plain fit sets unseen events to probability 0, and would then refuse an answer that shows one.
-GENTLE_PRIOR = Prior(initial=1.1, transition=1.1, emission=1.1)
 
 # A site is typical of a state if its probability is this share of the greatest at any site.
 _TYPICAL = 0.99
@@ -184,16 +181,11 @@ def _named(model: Model, evidence: Evidence, fixed: Free) -> Model:
     """`align_states`, for answers that may be wrong, or impossible until the model is refitted."""
     if not is_nameless(model, fixed):
         return model
-    answers = evidence.answers
-    orders = likely_orders(model, Data(*evidence[:3]), "auto")
 
-    def fit(order: Int[Array, " K"]) -> Float[Array, ""]:
-        old_names = jnp.where(answers >= 0, order[answers.astype(jnp.int32)], MISSING)
-        return evidence._replace(answers=old_names).call(log_likelihood, model).sum()
+    def fit(answers: Array) -> Array:
+        return evidence._replace(answers=answers).call(log_likelihood, model)
 
-    fits = jax.vmap(fit)(orders)
-    # The first order is the present one, and keeps its place unless the answers speak against it.
-    named = model.with_order(orders[jnp.argmax(fits >= fits.max() - _NATS_TO_RENAME)])
+    named, _ = aligned(model, Data(*evidence[:3]), "auto", fit, _NATS_TO_RENAME)
     return only(free_parameters(model, fixed), named, model)
 
 
@@ -220,7 +212,7 @@ def relearned(
     shared: dict[str, Any] = {"lengths": evidence.lengths, "fixed": fixed, "prior": prior}
     if not isinstance(model, Committee):
         model = _named(model, votes, fixed)
-        shared["prior"] = GENTLE_PRIOR if prior is None else prior
+        shared["prior"] = gentle(model) if prior is None else prior
         return fit_em(model, obs, labels=_labels(key, model, evidence), **shared).model
     if evidence.mistakes is None:
         labels = evidence.answers

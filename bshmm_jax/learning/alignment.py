@@ -2,18 +2,21 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax import kernels
+from bshmm_jax._arrays import AnyArray, is_traced, namespace
+from bshmm_jax._staging import compiled
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
+from bshmm_jax.learning.objective import total_log_likelihood
 from bshmm_jax.learning.parameters import blanked
-from bshmm_jax.learning.statistics import total_log_likelihood
 from bshmm_jax.models.base import HMM, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import Committee
@@ -22,6 +25,8 @@ from bshmm_jax.models.data import Data
 Named = TypeVar("Named", Model, Committee)
 
 _MOST_STATES_TO_ENUMERATE = 4
+# Added to each marginal, so that one wrong label cannot outweigh all the others.
+_DOUBT = 0.01
 # The symbols already name a binary symmetric model's states; a doubtful label must not undo that.
 _LOG_ODDS_OF_AN_HONEST_SENSOR = math.log(100)
 
@@ -41,7 +46,25 @@ def in_order(model: Any) -> Model:
     return model.with_order(jnp.argsort(means[:, differ.argmax()]))
 
 
-def likely_orders(model: Model, data: Data, schedule: Schedule) -> Int[Array, "candidates K"]:
+def order_by_marginals(
+    marginals: Float[AnyArray, "n K"], labels: Int[AnyArray, " n"]
+) -> Int[AnyArray, " K"]:
+    """For each name, the state that suits its labels best, if they are taken one by one."""
+    xp, states = namespace(marginals, labels), marginals.shape[1]
+    named = (labels[None] == xp.arange(states)[:, None]).astype(marginals.dtype)
+    cost = -named @ xp.log(xp.fmax(marginals, 0) + _DOUBT) - 1e-3 * xp.eye(states)
+    # Each of the two solvers takes long to import.
+    if is_traced(cost):
+        from optax.assignment import hungarian_algorithm
+
+        names, old = hungarian_algorithm(cost)
+        return old[jnp.argsort(names)]
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(cost)[1]
+
+
+def _likely_orders(model: Model, data: Data, schedule: Schedule) -> Int[Array, "candidates K"]:
     """Orders worth scoring, from those that move the fewest states."""
     assert data.labels is not None
     states = model.num_states
@@ -50,28 +73,33 @@ def likely_orders(model: Model, data: Data, schedule: Schedule) -> Int[Array, "c
     if states <= _MOST_STATES_TO_ENUMERATE:
         orders = itertools.permutations(range(states))
         return jnp.array(sorted(orders, key=lambda order: sum(k != s for k, s in enumerate(order))))
-    import optax  # which takes long to import
-
-    # As if labels were independent given the observations, which makes it an assignment problem.
     posterior, _ = kernels.smooth(model.weigh_chain(data.obs, None, data.lengths), schedule)
-    surprise = -jnp.log(jnp.fmax(posterior.marginals, jnp.finfo(model.dtype).tiny))
-    cost = jax.ops.segment_sum(
-        surprise.reshape(-1, states), data.labels.ravel().astype(jnp.int32), states
-    )
-    stay_put = 1e-3 * jnp.eye(states, dtype=cost.dtype)
-    names, old = optax.assignment.hungarian_algorithm(cost - stay_put)
-    return jnp.stack([jnp.arange(states), old[jnp.argsort(names)]])
+    best = order_by_marginals(posterior.marginals.reshape(-1, states), data.labels.ravel())
+    return jnp.stack([jnp.arange(states), best])
 
 
-def aligned(model: Model, data: Data, schedule: Schedule) -> tuple[Model, Bool[Array, "*batch"]]:
-    """`align_states` on encoded data, and which sequences are possible with the new names."""
+def aligned(
+    model: Model,
+    data: Data,
+    schedule: Schedule,
+    log_likelihood: Callable[[Array], Array] | None = None,
+    margin: float = 0.0,
+) -> tuple[Model, Bool[Array, "*batch"]]:
+    """`align_states` on encoded data, and which sequences are possible with the new names.
+
+    Args:
+        log_likelihood: of each sequence, as a function of labels, if they are not simply right.
+        margin: the nats by which another naming must beat the present one.
+    """
     assert data.labels is not None
-    labels, orders = data.labels, likely_orders(model, data, schedule)
+    labels, orders = data.labels, _likely_orders(model, data, schedule)
     known = (labels >= 0) & (labels < model.num_states)
 
     def score(order: Int[Array, " K"]) -> tuple[Array, Array]:
         # Renaming the labels instead of the model leaves the rounding at other sites the same.
         old_names = jnp.where(known, order.astype(labels.dtype)[labels.astype(jnp.int32)], labels)
+        if log_likelihood:
+            return (values := log_likelihood(old_names)).sum(), values > -jnp.inf
         return total_log_likelihood(model, data._replace(labels=old_names), schedule)
 
     scores, ok = jax.vmap(score)(orders)
@@ -79,11 +107,11 @@ def aligned(model: Model, data: Data, schedule: Schedule) -> tuple[Model, Bool[A
         honest = jnp.stack([model.h.mean() > 0, model.h.mean() < 0])
         scores += jnp.where(honest & known.any(), _LOG_ODDS_OF_AN_HONEST_SENSOR, 0)
     rounding = 4 * jnp.finfo(scores.dtype).eps * (1 + jnp.abs(scores.max()))
-    best = jnp.argmax(scores >= scores.max() - rounding)
+    best = jnp.argmax(scores >= scores.max() - rounding - margin)
     return model.with_order(orders[best]), ok[best]
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(compiled, static="schedule")
 def _align_states(
     model: Any, data: Data, schedule: Schedule
 ) -> tuple[Any, Bool[Array, "... batch"]]:

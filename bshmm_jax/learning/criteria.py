@@ -6,11 +6,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bshmm_jax import kernels
-from bshmm_jax.emissions.constraints import CONSTRAINTS
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
+from bshmm_jax.learning.objective import observed_sites
 from bshmm_jax.learning.parameters import Free, Names, constraint_of, free_parameters
-from bshmm_jax.learning.statistics import observed_sites
 from bshmm_jax.models.base import HMM, Model
 from bshmm_jax.models.committee import single
 
@@ -21,7 +20,11 @@ def count_parameters(model: Model, free: Free) -> Any:
     def count(name: str, value: Array) -> Any:
         if (kind := constraint_of(model, name)) == "simplex":
             return ((value > 0).sum(-1) - 1).sum()
-        return CONSTRAINTS[kind].independent(value).sum() if kind == "covariance" else value.size
+        return (
+            (value.size + value.size // value.shape[-1]) // 2
+            if kind == "covariance"
+            else value.size
+        )
 
     return sum(count(name, model.parameters_by_name()[name]) for name in free)
 
@@ -50,4 +53,4 @@ def bic(
         raise ValueError(f"BIC cannot judge {type(family).__name__}: {family.not_generative}")
     size = count_parameters(problem.model, free_parameters(model, fixed))
     value = problem.on_posterior(kernels.log_likelihood).sum()
-    return size * jnp.log(jnp.maximum(observed_sites(model, problem.data), 1)) - 2 * value
+    return size * jnp.log(observed_sites(model, problem.data)) - 2 * value

@@ -11,17 +11,17 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax._arrays import vary_like, whole_number
+from bshmm_jax._staging import choose, compiled
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
-from bshmm_jax.learning.coordinates import Chart
-from bshmm_jax.learning.parameters import Free, Names, choose, free_parameters
-from bshmm_jax.learning.priors import Prior, checked_prior
-from bshmm_jax.learning.results import Fit, checked_tolerance, finished, reported
-from bshmm_jax.learning.statistics import guide_of, observed_sites, total_log_likelihood
-from bshmm_jax.learning.tables import lifted, log_prior
+from bshmm_jax.learning.objective import Objective, observed_sites, total_log_likelihood
+from bshmm_jax.learning.parameters import Names, Unconstrained
+from bshmm_jax.learning.priors import Prior
+from bshmm_jax.learning.results import Fit, checked_tolerance, finished, recorded, reported
+from bshmm_jax.learning.tables import lifted
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
-from bshmm_jax.models.data import Data, sites_shape
+from bshmm_jax.models.data import Data
 
 _TOLERANCE = 1e-7
 # Minibatches leave the optimum jittering by a fraction of a standard error.
@@ -29,19 +29,10 @@ _MINIBATCH_TOLERANCE = 1e-2
 _LEARNING_RATE = 0.1
 
 
-class _Settings(NamedTuple):
-    free: Free
-    optimizer: optax.GradientTransformation | None
-    batch_size: int | None
-    max_steps: int
-    schedule: Schedule
-
-    def chosen_optimizer(self) -> optax.GradientTransformationExtraArgs:
-        if self.optimizer is not None:
-            return optax.with_extra_args_support(self.optimizer)
-        if self.batch_size is None:
-            return optax.lbfgs()
-        return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, self.max_steps), b2=0.99)
+def _default_optimizer(batch_size: int | None, max_steps: int) -> optax.GradientTransformation:
+    if batch_size is None:
+        return optax.lbfgs()
+    return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, max_steps), b2=0.99)
 
 
 class _Descent(NamedTuple):
@@ -60,29 +51,28 @@ def _minibatch(key: PRNGKeyArray, data: Data, step: Int[Array, ""], size: int) -
     return jax.tree.map(lambda x: x[lax.dynamic_slice_in_dim(order, turn * size, size)], data)
 
 
-@partial(jax.jit, static_argnums=5)
+@partial(compiled, static=("optimizer", "batch_size", "max_steps"))
 def _fit_gradient(
     model: Model,
-    data: Data,
-    prior: Prior | None,
+    objective: Objective,
     key: PRNGKeyArray | None,
     tol: Array,
-    settings: _Settings,
+    optimizer: Any,
+    batch_size: int | None,
+    max_steps: int,
 ) -> tuple[Fit, Bool[Array, "*batch"]]:
-    free, _, batch_size, max_steps, schedule = settings
-    batch, optimizer = sites_shape(model, data.obs)[:-1], settings.chosen_optimizer()
-    data = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch) :]), data)
-    guide, model = guide_of(model, data, prior, free), lifted(model, free, prior, above=1)
-    chart = Chart.around(model, free, 0.0 if guide.scales is None else guide.scales.floor)
+    optimizer = optax.with_extra_args_support(
+        optimizer or _default_optimizer(batch_size, max_steps)
+    )
+    data = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(objective.batch) :]), objective.data)
+    model = lifted(model, objective.free, objective.prior, above=1)
+    origin, model_at, _ = Unconstrained.around(model, objective.free, objective.scales.floor)
     # The loss is per site, so that one learning rate suits data of any size.
-    sites = jnp.maximum(observed_sites(model, data), 1).astype(model.dtype)
-
-    def belief(x: Array) -> Any:
-        return log_prior(chart.model_at(x), free, guide)
+    sites = observed_sites(model, data).astype(model.dtype)
 
     def loss(x: Array, part: Data = data) -> Float[Array, ""]:
-        value, _ = total_log_likelihood(chart.model_at(x), part, schedule)
-        return -(value * (len(data.obs) / len(part.obs)) + belief(x)) / sites
+        value, _ = total_log_likelihood(model_at(x), part, objective.schedule)
+        return -(value * (len(data.obs) / len(part.obs)) + objective.log_prior(model_at(x))) / sites
 
     def is_level(gradient: Array) -> Bool[Array, ""]:
         return (gradient**2).sum() * sites < tol
@@ -92,29 +82,29 @@ def _fit_gradient(
         if batch_size is not None:
             assert key is not None
             part = _minibatch(key, data, fit.steps, batch_size)
-        objective = partial(loss, part=part)
+        part_loss = partial(loss, part=part)
         if batch_size is None and optax.tree.get(state.optimizer, "grad") is not None:
-            value, gradient = optax.value_and_grad_from_state(objective)(x, state=state.optimizer)
+            value, gradient = optax.value_and_grad_from_state(part_loss)(x, state=state.optimizer)
         else:
-            value, gradient = jax.value_and_grad(objective)(x)
+            value, gradient = jax.value_and_grad(part_loss)(x)
         updates, memory = optimizer.update(
-            gradient, state.optimizer, x, value=value, grad=gradient, value_fn=objective
+            gradient, state.optimizer, x, value=value, grad=gradient, value_fn=part_loss
         )
-        history = fit.log_likelihoods.at[fit.steps].set(-value * sites - belief(x))
-        advanced = Fit(x, history, is_level(gradient) & (batch_size is None), fit.steps + 1)
+        log_likelihood = -value * sites - objective.log_prior(model_at(x))
+        advanced = recorded(fit, x, log_likelihood, is_level(gradient) & (batch_size is None))
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
         return _Descent(choose(finite, advanced, fit), x + updates, memory, ~finite)
 
     def unfinished(state: _Descent) -> Bool[Array, ""]:
         return (state.fit.steps < max_steps) & ~state.fit.converged & ~state.stuck
 
-    first, ok = total_log_likelihood(model, data, schedule)
-    start = Fit(chart.origin, jnp.full(max_steps, first), jnp.bool_(False), jnp.int32(0))
-    state = _Descent(start, chart.origin, optimizer.init(chart.origin), ~ok.all())
-    fit = lax.while_loop(unfinished, step, vary_like(state, (model, data, prior, tol))).fit
+    first, ok = objective.log_likelihood(model)
+    start = Fit(origin, jnp.full(max_steps, first), jnp.bool_(False), jnp.int32(0))
+    state = _Descent(start, origin, optimizer.init(origin), ~ok.all())
+    fit = lax.while_loop(unfinished, step, vary_like(state, (model, objective, tol))).fit
     if batch_size is not None:
         fit = fit._replace(converged=is_level(jax.grad(loss)(fit.model)))
-    return finished(fit._replace(model=chart.model_at(fit.model)), ok), ok.reshape(batch)
+    return finished(fit._replace(model=model_at(fit.model)), ok), ok
 
 
 def fit_gradient(
@@ -132,10 +122,10 @@ def fit_gradient(
     tol: float | None = None,
     schedule: Schedule = "auto",
 ) -> Fit:
-    """Climbs to a maximum of p(obs, labels) along its gradient; the other arguments are `fit_em`'s.
+    """Finds a maximum of p(obs, labels) along its gradient; the other arguments are `fit_em`'s.
 
-    The optimiser minimises the loss per site, over one vector of constraint-free coordinates. The
-    parameters of a subclass of `HMM` move freely; a step that makes the loss NaN is not kept.
+    The optimiser minimises the loss per site, over one vector of unconstrained parameters. A step
+    that makes the loss NaN is not kept.
 
     Args:
         optimizer: by default L-BFGS, or with minibatches Adam at a rate that decays to 0. A new
@@ -151,13 +141,13 @@ def fit_gradient(
     0.25
     """
     problem = Problem.of(single(model, "fit_gradient"), obs, labels, lengths, schedule)
-    free, prior = free_parameters(model, fixed), checked_prior(prior, problem, for_mode=True)
+    objective = Objective.of(problem, fixed, prior)
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}, not one such as optax.adam(0.05)")
+    if (batch_size is None) != (key is None):
+        raise ValueError("minibatches are random, and nothing else is; pass key= with batch_size=")
     if batch_size is not None:
         batch_size = whole_number(batch_size, "batch_size")
-        if key is None:
-            raise ValueError("minibatches are random; pass key= with batch_size=")
         if batch_size > (sequences := math.prod(problem.shape[:-1])):
             raise ValueError(
                 f"batch_size is {batch_size}, but obs has {sequences} sequences; "
@@ -165,11 +155,7 @@ def fit_gradient(
             )
     if tol is None:
         tol = _TOLERANCE if batch_size is None else _MINIBATCH_TOLERANCE
-    settings = _Settings(
-        free, optimizer, batch_size, whole_number(max_steps, "max_steps"), problem.schedule
-    )
-    fit, ok = _fit_gradient(
-        problem.model, problem.data, prior, key, checked_tolerance(tol), settings
-    )
+    settings = checked_tolerance(tol), optimizer, batch_size, whole_number(max_steps, "max_steps")
+    fit, ok = _fit_gradient(problem.model, objective, key, *settings)
     problem.require(ok)
-    return reported(fit, problem, free, tol)
+    return reported(fit, problem, objective.free, tol)

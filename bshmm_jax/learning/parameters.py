@@ -1,12 +1,14 @@
-"""Which of a model's parameters are learned, and what constrains them."""
+"""Which of a model's parameters are learned, what constrains them, and how they move."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PyTree
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, PyTree
 
+from bshmm_jax.emissions.constraints import CONSTRAINTS
 from bshmm_jax.models.base import CHAIN, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
@@ -36,8 +38,13 @@ def free_parameters(model: Model, fixed: Names) -> Free:
     aliases: dict[str, Free] = _COUPLINGS  # type: ignore[assignment]
     if not isinstance(model, BinarySymmetricHMM):
         aliases = {} if "emission" in known else {"emission": tuple(family_names(model))}
-    held: set[str] = set()
-    for name in [fixed] if isinstance(fixed, str) else fixed:
+    names, held = [fixed] if isinstance(fixed, str) else list(fixed), set[str]()
+    if isinstance(fixed, Mapping) or not all(isinstance(name, str) for name in names):
+        raise ValueError(
+            f"fixed is {fixed!r}, but it takes only names, and holds each parameter as a whole; to "
+            "hold some entries, start a probability at 0, or pin a mean with a narrow bs.Prior"
+        )
+    for name in names:
         if name not in (*aliases, *known):
             raise ValueError(
                 f"fixed names {name!r}, but the parameters of {type(model).__name__} are "
@@ -49,20 +56,16 @@ def free_parameters(model: Model, fixed: Names) -> Free:
     return tuple(name for name in known if name not in held)
 
 
-def require_update(model: Any, free: Free, function: str) -> None:
+def require_update(model: Any, free: Free) -> None:
     """Refuses free parameters that expected counts cannot improve."""
-    if isinstance(model, BinarySymmetricHMM) or not (
-        own := tuple(n for n in free if n not in CHAIN)
-    ):
-        return
-    family, names = model.emission_family(), family_names(model)
-    whole = set(own) == set(names) or (family.heeds_held and set(own) < set(names))
-    if not (whole and family.defines("update")):
-        raise ValueError(
-            f"{function} has no update for {', '.join(own)} of {type(model).__name__} "
-            "on their own; learn "
-            f"them with bs.fit_gradient, or the chain alone with fixed={own}"
-        )
+    names = family_names(model)
+    if own := tuple(name for name in free if name in names):
+        family = model.emission_family()
+        if not (family.defines("update") and (len(own) == len(names) or family.heeds_held)):
+            raise ValueError(
+                f"fit_em has no update for {', '.join(own)} of {type(family).__name__} on their "
+                f"own; use bs.fit_gradient, or learn the chain alone with fixed={tuple(names)}"
+            )
 
 
 def only(free: Free, changed: Model, model: Model) -> Model:
@@ -70,10 +73,37 @@ def only(free: Free, changed: Model, model: Model) -> Model:
     return model.with_parameters(**{name: changed.parameters_by_name()[name] for name in free})
 
 
-def choose(condition: Bool[Array, ""] | bool, chosen: PyTree, otherwise: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
-
-
 def blanked(tree: PyTree, ok: Bool[Array, "..."]) -> PyTree:
     """NaN throughout unless every sequence succeeded, since traced code cannot raise."""
     return jax.tree.map(lambda x: jnp.where(ok.all(), x, jnp.nan), tree)
+
+
+class Unconstrained(NamedTuple):
+    """The free parameters as one vector, every value of which is a valid model.
+
+    Attributes:
+        origin: zeros, which are the given model.
+        independent: coordinates that reach every nearby model, and each in one way only.
+    """
+
+    origin: Float[Array, " size"]
+    model_at: Callable[[Float[Array, " size"]], Model]
+    independent: Bool[Array, " size"]
+
+    @classmethod
+    def around(cls, model: Any, free: Free, floor: Array | float = 0.0) -> Self:
+        """`floor` is the least spread of each channel."""
+        values, names = {k: model.parameters_by_name()[k] for k in free}, family_names(model)
+        rules = {name: CONSTRAINTS[constraint_of(model, name)] for name in free}
+        origin, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, values))
+
+        def model_at(x: Float[Array, " size"]) -> Model:
+            steps, moved = unravel(x), model
+            if own := {names[name]: steps.pop(name) for name in free if name in names}:
+                moved = model.with_emission_family(model.emission_family().moved(own, floor))
+            return moved.with_parameters(
+                **{k: rules[k].move(values[k], steps[k], None) for k in steps}
+            )
+
+        masks = {name: rules[name].independent(value) for name, value in values.items()}
+        return cls(origin, model_at, ravel_pytree(masks)[0])

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array
 
-from bshmm_jax._arrays import parameter, require
+from bshmm_jax._arrays import AnyArray, is_traced, namespace, parameter, require
 from bshmm_jax.inference.problem import Problem
+from bshmm_jax.models.base import CHAIN
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
 
@@ -19,7 +19,7 @@ class Prior(NamedTuple):
     is flat, each unit more counts as one more observation, and 0 rules the entry out. The binary
     symmetric model has q ~ Beta(transition, transition + stay) and eps ~ Beta(emission, emission);
     as 2 x 2 matrices, these give the mean of the off-diagonal and the mean of the diagonal.
-    Of the families, only `Categorical` and `Gaussian` read a prior.
+    Of the families, only `Categorical` and `Gaussian` read a prior; any other refuses one.
 
     Attributes:
         stay: is added to the diagonal of `transition`, for states that last.
@@ -58,7 +58,9 @@ def _shapes(model: Any) -> dict[str, tuple[int, ...]]:
     return shapes | model.emission_family().prior_shapes()
 
 
-def _checked(value: Any, name: str, shape: tuple[int, ...], counts: bool, for_mode: bool) -> Array:
+def _checked(
+    value: Any, name: str, shape: tuple[int, ...], counts: bool, for_mode: bool
+) -> AnyArray:
     array = parameter(value, name)
     require(array, name, np.isfinite, "it must be finite")
     if name != "prior.mean":
@@ -69,18 +71,38 @@ def _checked(value: Any, name: str, shape: tuple[int, ...], counts: bool, for_mo
         rule = "a concentration between 0 and 1 has no most probable value; use 1 or more"
         require(array, name, lambda x: (x == 0) | (x >= 1), rule)
     try:
-        return jnp.broadcast_to(jnp.asarray(array, float), shape)
+        return namespace(array).broadcast_to(array, shape)
     except ValueError:
         raise ValueError(f"{name} has shape {array.shape}, which does not fit {shape}") from None
 
 
-def checked_prior(prior: Any, problem: Problem, for_mode: bool) -> Prior | None:
+def gentle(model: Any, strength: float = 0.1) -> Prior:
+    """A prior that rules nothing out, where a plain fit gives an unseen event probability 0."""
+    weak = 1 + strength
+    return Prior(weak, weak, emission=weak if "emission" in _shapes(model) else 1.0)
+
+
+def _refuse_unread(prior: Prior, model: Any, free: tuple[str, ...]) -> None:
+    said = [name for name in ("mean", "mean_std", "std") if getattr(prior, name) is not None]
+    if set(free) - set(CHAIN) and not is_traced(prior.emission):
+        said += ["emission"] * bool(np.any(np.asarray(prior.emission) != 1))
+    if unread := [name for name in said if name not in _shapes(model)]:
+        raise ValueError(
+            f"prior.{unread[0]} is given, but this model's family cannot read it; leave it out, "
+            f"and keep to {', '.join(_shapes(model))}"
+        )
+
+
+def checked_prior(
+    prior: Any, problem: Problem, for_mode: bool, free: tuple[str, ...] = ()
+) -> Prior | None:
     """`prior` in the problem's shapes, with `stay` added in, and None for what has no meaning."""
     if prior is None:
         return None
     if not isinstance(prior, Prior):
         raise TypeError(f"prior must be a bs.Prior, not {type(prior).__name__}")
     model = problem.like
+    _refuse_unread(prior, model, free)
     if prior.mean is not None and problem.origin.any():
         prior = prior._replace(mean=parameter(prior.mean, "prior.mean") - problem.origin)
     tables = ["initial", "transition", *(["emission"] if model.num_symbols else [])]
@@ -88,10 +110,11 @@ def checked_prior(prior: Any, problem: Problem, for_mode: bool) -> Prior | None:
     for name, shape in _shapes(model).items():
         if (value := getattr(prior, name)) is not None:
             full[name] = _checked(value, f"prior.{name}", shape, name in tables, for_mode)
-    staying = jnp.broadcast_to(jnp.diag(full["stay"]), full["transition"].shape)
+    xp = namespace(full["stay"])
+    staying = xp.broadcast_to(xp.diag(full["stay"]), full["transition"].shape)
     full.update(transition=full["transition"] + staying, stay=None)
     for name in tables:
         if full[name] is not None:
             rows = parameter(full[name].sum(-1), name)
             require(rows, f"the sum of prior.{name}", lambda x: x > 0, "it rules out every entry")
-    return Prior(**full)
+    return jax.tree.map(lambda x: x.astype(model.dtype), Prior(**full))

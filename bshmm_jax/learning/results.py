@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,17 +15,27 @@ from bshmm_jax.learning.parameters import Free, blanked, constraint_of
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.data import Data
 
-_SEQUENCES_FOR_EACH_BOND = 10
+_SEQUENCES_A_BOND = 10
 # A search over q and eps finds correlations of about three standard errors in pure noise.
 _CLEAR_SIGNAL = 4**2
 
 
 class FitWarning(UserWarning):
-    """A fit has not converged, or the data do not determine it. Traced code does not warn."""
+    """A fit has not converged, or the data do not determine it. Traced code does not warn.
+
+    Attributes:
+        finding, remedy: the two halves of its message: what is doubtful, and what to pass instead.
+    """
+
+    def __init__(self, finding: str, remedy: str = "") -> None:
+        super().__init__(f"{finding}; {remedy}" if remedy else finding)
+        self.finding, self.remedy = finding, remedy
 
 
 class Fit(NamedTuple):
     """A learned model, and how it was reached.
+
+    It is a pytree: `jax.tree.map(lambda x: x[i], fits)` takes one out of a vmapped fit.
 
     Attributes:
         log_likelihoods: (max_steps,), log p(obs, labels) of the whole batch before each step.
@@ -38,11 +49,16 @@ class Fit(NamedTuple):
     steps: Int[Array, ""]
 
 
-def finished(fit: Fit, ok: Bool[Array, "*batch"]) -> Fit:
-    """A loop's last state as a result: its history filled up, or blank if the data were bad."""
+def recorded(fit: Fit, model: Any, log_likelihood: Array, converged: Array) -> Fit:
+    """`fit`, one step on."""
     history = fit.log_likelihoods
-    history = history[jnp.minimum(jnp.arange(len(history)), fit.steps - 1)]
-    history = jnp.where(ok.all(), history, -jnp.inf)
+    history = jnp.where(jnp.arange(len(history)) < fit.steps, history, log_likelihood)
+    return Fit(model, history, converged, fit.steps + 1)
+
+
+def finished(fit: Fit, ok: Bool[Array, "*batch"]) -> Fit:
+    """A loop's last state as a result, which is blank if the data were bad."""
+    history = jnp.where(ok.all(), fit.log_likelihoods, -jnp.inf)
     return Fit(blanked(fit.model, ok), history, fit.converged & ok.all(), fit.steps)
 
 
@@ -67,56 +83,40 @@ def _undetermined(model: BinarySymmetricHMM, data: Data, free: Free) -> bool:
     return bool(min(all_lags, all_lags * memory + labels * signal) < _CLEAR_SIGNAL)
 
 
-def warn(message: str, depth: int = 1) -> None:
+def warn(finding: str, remedy: str, depth: int = 1) -> None:
     """Warns at the line that called the public function, which is `depth` calls up from here."""
-    warnings.warn(message, FitWarning, stacklevel=depth + 2)
+    warnings.warn(FitWarning(finding, remedy), stacklevel=depth + 2)
 
 
-def _constant_channels(problem: Problem, free: Free) -> list[int]:
-    model = problem.model
-    if not model.site_shape or not {"scale", "covariance"} & {
-        constraint_of(model, name) for name in free
-    }:
-        return []
-    values = np.asarray(problem.data.obs).reshape(-1, math.prod(model.site_shape))
-    return np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values)).tolist()
+def _doubts(fit: Fit, data: Data, sequences: int, free: Free) -> Iterator[tuple[str, str]]:
+    model = fit.model
+    if model.fixed_length and {"transition", "J"} & set(free) and sequences < _SEQUENCES_A_BOND:
+        yield (
+            f"the transition varies along the chain, so each bond's was learned from {sequences} "
+            "sequence(s) alone",
+            'hold them with fixed="transition" (or "q"), or use one for all',
+        )
+    if model.site_shape and {"scale", "covariance"} & {constraint_of(model, k) for k in free}:
+        values = np.asarray(data.obs).reshape(-1, math.prod(model.site_shape))
+        for channel in np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values))[:1]:
+            yield f"channel {channel} is constant, and tells nothing of the states", "leave it out"
+    if not fit.converged:
+        early = int(fit.steps) < len(fit.log_likelihoods)
+        remedy = "try another start or optimizer" if early else "raise max_steps, or fit it again"
+        yield f"the fit has not converged after {fit.steps} steps", remedy
+    is_tied = isinstance(model, BinarySymmetricHMM) and not model.J.ndim
+    if is_tied and _undetermined(model, data, free):
+        yield (
+            f"{model} is not identifiable: for this much data, q or eps is too near 1/2 to tell "
+            "flips from noise",
+            "add data or labels, or hold one of them with fixed=",
+        )
 
 
 def reported(fit: Fit, problem: Problem, free: Free, tol: Any) -> Fit:
-    """`fit` in the data's own units, with a warning if it is concrete and doubtful.
-
-    A tolerance of 0 asks for none.
-    """
-    if is_traced(fit):
-        return fit._replace(model=problem.restored(fit.model))
-    model, data = problem.restored(fit.model), problem.data
-    fit, sequences = fit._replace(model=model), math.prod(problem.shape[:-1])
-    if tol == 0:
-        return fit
-    if (
-        model.fixed_length
-        and {"transition", "J"} & set(free)
-        and sequences < _SEQUENCES_FOR_EACH_BOND
-    ):
-        warn(
-            f"the transition varies along the chain, so each bond's was learned from {sequences} "
-            'sequence(s) alone; hold them with fixed="transition" (or "q"), or use one for all',
-            2,
-        )
-    if constant := _constant_channels(problem, free):
-        warn(
-            f"channel {constant[0]} is constant, and tells nothing of the states; leave it out",
-            2,
-        )
-    if not fit.converged:
-        early = fit.steps < len(fit.log_likelihoods)
-        remedy = "try another start or optimizer" if early else "raise max_steps, or fit it again"
-        warn(f"the fit has not converged after {fit.steps} steps; {remedy}", 2)
-    is_tied = isinstance(model, BinarySymmetricHMM) and not model.J.ndim
-    if is_tied and _undetermined(model, data, free):
-        warn(
-            f"{model} is not identifiable: for this much data, q or eps is too near 1/2 to "
-            "tell flips from noise; add data or labels, or hold one of them with fixed=",
-            2,
-        )
+    """`fit` in the data's own units, with a warning for each doubt unless `tol` is 0."""
+    fit = fit._replace(model=problem.restored(fit.model))
+    if not is_traced(fit) and tol > 0:
+        for doubt in _doubts(fit, problem.data, math.prod(problem.shape[:-1]), free):
+            warn(*doubt, depth=2)
     return fit

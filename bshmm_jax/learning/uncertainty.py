@@ -12,12 +12,19 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from bshmm_jax._arrays import is_traced, parameter, require, vary_like
+from bshmm_jax._staging import compiled
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule, is_compiling
-from bshmm_jax.learning.coordinates import Chart
-from bshmm_jax.learning.parameters import Free, Names, blanked, constraint_of, free_parameters
+from bshmm_jax.learning.objective import total_log_likelihood
+from bshmm_jax.learning.parameters import (
+    Free,
+    Names,
+    Unconstrained,
+    blanked,
+    constraint_of,
+    free_parameters,
+)
 from bshmm_jax.learning.results import warn
-from bshmm_jax.learning.statistics import total_log_likelihood
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import single
@@ -30,7 +37,7 @@ _FLAT_SHARE = 1e-4
 
 
 class _Curvature(NamedTuple):
-    """The observed information, as axes in a chart's coordinates and the information along each."""
+    """The observed information, as axes in unconstrained parameters and its size along each."""
 
     axes: Float[Array, "size size"]
     information: Float[Array, " size"]
@@ -47,13 +54,13 @@ class _Curvature(NamedTuple):
 
 
 def _hessian(
-    chart: Chart, data: Data, schedule: Schedule, by_differences: bool
+    space: Unconstrained, data: Data, schedule: Schedule, by_differences: bool
 ) -> Float[Array, "size size"]:
     """A row at a time, so that memory does not grow with the number of parameters."""
     # Inside shard_map, a gradient in what the devices share would be summed over them.
-    axes = jnp.eye(len(chart.origin), dtype=chart.origin.dtype)
-    origin, axes = vary_like((chart.origin, axes), (data, chart.model_at(chart.origin)))
-    slope = jax.grad(lambda x: total_log_likelihood(chart.model_at(x), data, schedule)[0])
+    axes = jnp.eye(len(space.origin), dtype=space.origin.dtype)
+    origin, axes = vary_like((space.origin, axes), (data, space.model_at(space.origin)))
+    slope = jax.grad(lambda x: total_log_likelihood(space.model_at(x), data, schedule)[0])
     if by_differences:
         slopes = lax.map(slope, _STEP * jnp.concatenate([axes, -axes]))
         rows = jnp.subtract(*jnp.split(slopes, 2)) / (2 * _STEP)
@@ -61,27 +68,26 @@ def _hessian(
     return lax.map(lambda axis: jax.jvp(slope, (origin,), (axis,))[1], axes)
 
 
-@partial(jax.jit, static_argnums=(2, 3, 4))
+@partial(compiled, static=("free", "schedule", "by_differences"))
 def _curvature(
     model: Model, data: Data, free: Free, schedule: Schedule, by_differences: bool
 ) -> tuple[_Curvature, Bool[Array, "*batch"]]:
-    chart, (_, ok) = Chart.around(model, free), total_log_likelihood(model, data, schedule)
-    second = _hessian(chart, data, schedule, by_differences)
+    space, (_, ok) = Unconstrained.around(model, free), total_log_likelihood(model, data, schedule)
+    second = _hessian(space, data, schedule, by_differences)
     diagonal = -jnp.diagonal(second)
-    curved = chart.independent & (diagonal > 0)
+    curved = space.independent & (diagonal > 0)
     # With a unit diagonal, a small eigenvalue means a flat direction, whatever the units.
     unit = jnp.where(curved, lax.rsqrt(diagonal), 1)
     scaled = -second * unit[:, None] * unit[None]
-    others = jnp.diag(jnp.where(chart.independent, -1, 1).astype(model.dtype))
+    others = jnp.diag(jnp.where(space.independent, -1, 1).astype(model.dtype))
     information, axes = jnp.linalg.eigh(jnp.where(curved[:, None] & curved[None], scaled, others))
-    axes = axes * jnp.where(chart.independent, unit, 0)[:, None]
+    axes = axes * jnp.where(space.independent, unit, 0)[:, None]
     return blanked(_Curvature(axes, information), ok), ok
 
 
 def _measured(problem: Problem, free: Free) -> _Curvature:
-    if (
-        size := sum(problem.model.parameters_by_name()[name].size for name in free)
-    ) > _MOST_PARAMETERS:
+    size = sum(problem.model.parameters_by_name()[name].size for name in free)
+    if size > _MOST_PARAMETERS:
         raise ValueError(
             f"the model has {size} free values, and standard errors take at most "
             f"{_MOST_PARAMETERS}; hold some with fixed="
@@ -108,15 +114,15 @@ def _measured(problem: Problem, free: Free) -> _Curvature:
 @partial(jax.jit, static_argnums=2)
 def _slopes(model: Model, curvature: _Curvature, free: Free) -> dict[str, Array]:
     """The change of each parameter along each axis, which is last."""
-    chart = Chart.around(model, free)
+    space = Unconstrained.around(model, free)
 
     def parameters(x: Array) -> dict[str, Array]:
-        moved = chart.model_at(x)
+        moved = space.model_at(x)
         flips = {"q": moved.q, "eps": moved.eps} if isinstance(moved, BinarySymmetricHMM) else {}
         return moved.parameters_by_name() | flips
 
     def along(axis: Array) -> dict[str, Array]:
-        return jax.jvp(parameters, (chart.origin,), (axis,))[1]
+        return jax.jvp(parameters, (space.origin,), (axis,))[1]
 
     return jax.vmap(along, 1, -1)(curvature.axes)
 
@@ -132,7 +138,7 @@ def standard_errors(
 ) -> dict[str, Array]:
     """The standard error of each parameter of a fitted model, by name and in its shape.
 
-    They come from the Hessian of log p(obs, labels) in constraint-free coordinates, by the delta
+    They come from the Hessian of log p(obs, labels) in unconstrained parameters, by the delta
     method, at one pass over the data for each parameter. What is fixed, or a probability of 0, has
     an error of 0; what the data do not determine has inf.
 
@@ -151,7 +157,8 @@ def standard_errors(
     if unknown := [name for name, error in errors.items() if np.isinf(error).any()]:
         warn(
             f"the likelihood has no peak here in {', '.join(unknown)}: the model is not "
-            "fitted to these data, or not identifiable from them"
+            "fitted to these data, or not identifiable from them",
+            "fit it first, or hold those with fixed=",
         )
     return errors
 

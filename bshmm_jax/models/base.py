@@ -1,7 +1,7 @@
 """What every model is: a frozen pytree with a chain of states and evidence about them."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,9 @@ CHAIN = ("initial", "transition")
 
 class Model(Frozen, ABC):
     """A hidden Markov model, as inference sees it."""
+
+    # The family that every model of the class has, if there is one.
+    family_class: ClassVar[type[Emission] | None] = None
 
     @property
     @abstractmethod

@@ -101,6 +101,8 @@ class BinarySymmetricHMM(Model):
     J: Float[Array, "*bonds"]
     h: Float[Array, "*sites"]
 
+    family_class = Categorical
+
     def __init__(self, q: ArrayLike, eps: ArrayLike) -> None:
         J, h = _coupling(q, "q"), _coupling(eps, "eps")
         _require_scalars(q=J, eps=h)
@@ -124,6 +126,13 @@ class BinarySymmetricHMM(Model):
                 f"q has shape {J.shape} and eps {h.shape}; N sites need q of shape (N - 1,), "
                 "and eps one number or of shape (N,)"
             )
+        return cls.unchecked(J=J, h=h)
+
+    @classmethod
+    def of_family(cls, family: Categorical, initial: Array, transition: Array) -> Self:
+        """The unchecked model that flips and errs as often as these tables do on average."""
+        tables = transition, family.probabilities
+        J, h = (jnp.log(jnp.trace(p) / jnp.trace(p[::-1])) / 2 for p in tables)
         return cls.unchecked(J=J, h=h)
 
     @property

@@ -76,6 +76,8 @@ class CategoricalHMM(HMM):
 
     emission: Float[Array, "K *D M"]
 
+    family_class = Categorical
+
     def __init__(self, initial: Numbers, transition: Numbers, emission: Numbers) -> None:
         table = parameter(emission, "emission")
         if table.ndim not in (2, 3) or table.size == 0:
@@ -112,6 +114,8 @@ class GaussianHMM(HMM):
     mean: Float[Array, "K *D"]
     std: Float[Array, "K *D"]
 
+    family_class = Gaussian
+
     def __init__(self, initial: Numbers, transition: Numbers, mean: Numbers, std: Numbers) -> None:
         self._set(initial, transition, Gaussian(mean, std))
 
@@ -134,6 +138,8 @@ class LogLikelihoodHMM(HMM):
     >>> bs.viterbi(model, [[-1.0, -5.0], [-2.0, -1.5], [-1.0, -4.0]]).tolist()
     [0, 0, 0]
     """
+
+    family_class = LogLikelihoods
 
     def __init__(self, initial: Numbers, transition: Numbers) -> None:
         self._set(initial, transition, LogLikelihoods.unchecked(like=None))

@@ -262,5 +262,5 @@ def test_bad_settings_are_named(options, message):
 
 
 def test_an_own_family_is_sent_to_fit_gradient():
-    with pytest.raises(ValueError, match=r"no update for rate of EmissionHMM.*fit_gradient"):
+    with pytest.raises(ValueError, match=r"no update for rate of OwnPoisson.*fit_gradient"):
         bs.fit_em(own_poisson([1, 5]), [0, 1])
