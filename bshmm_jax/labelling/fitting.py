@@ -139,7 +139,7 @@ def fit_table(
                 states=count,
                 symbols=max(len(words or ()) for words in symbols) if symbols else None,
                 channels=has_channels,
-                prior=_prior(symbols if obs.dtype.kind == "i" else None),
+                prior=_prior(symbols if kind in ("symmetric", "categorical") else None),
                 components=request.components,
                 lags=request.lags,
                 **data,
