@@ -9,27 +9,24 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from bshmm_jax._style import COLOURS, MARKERS, caption
+from bshmm_jax._style import COLOURS, caption
 
 MOST_BOUNDARIES = 8
 STRATEGY_STYLES = {
     name: {"label": label, "color": colour, "marker": marker}
-    for (name, label), colour, marker in zip(
-        {
-            "gain": "gain",
-            "entropy": "entropy",
-            "spread_entropy": "entropy, spread",
-            "margin": "margin",
-            "uniqueness": "uniqueness",
-            "marginal_gain": "marginal gain",
-            "domains": "domains (the paper's)",
-            "random": "random",
-        }.items(),
-        (*COLOURS, "0.55"),
-        MARKERS,
-        strict=True,
-    )
-} | {"optimal": {"label": "optimal", "color": "#7A3E9D", "marker": "h"}}
+    for name, (label, colour, marker) in {
+        "gain": ("gain", COLOURS[0], "o"),
+        "entropy": ("entropy", COLOURS[1], "s"),
+        "spread_entropy": ("entropy, spread", COLOURS[2], "^"),
+        "margin": ("margin", COLOURS[3], "D"),
+        "uniqueness": ("uniqueness", COLOURS[4], "v"),
+        "marginal_gain": ("marginal gain", COLOURS[5], "P"),
+        "domains": ("domains (the paper's)", COLOURS[6], "X"),
+        "random": ("random", "0.55", "*"),
+        "optimal": ("optimal", "#7A3E9D", "h"),
+        "committee": ("committee's optimal", COLOURS[2], "d"),
+    }.items()
+}
 
 
 def percent_curve(ax: Axes, row: xr.Dataset, name: str, **style: Any) -> None:

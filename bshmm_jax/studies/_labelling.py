@@ -11,11 +11,39 @@ from bshmm_jax import kernels
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.base import Model
 from bshmm_jax.selection.planning import Planner
+from bshmm_jax.selection.strategies import STRATEGIES
 from bshmm_jax.studies._sites import count
 
-# "spread_entropy" tells how much of the lead of "gain" comes from keeping its labels apart.
-ANY_MODEL = ("gain", "spread_entropy", "entropy", "margin", "uniqueness", "random", "optimal")
+ONE_MODEL = tuple(
+    name for name, rule in STRATEGIES.items() if not (rule.needs_committee or rule.consecutive)
+)
 BINARY_ONLY = ("marginal_gain", "domains")
+# "spread_entropy" tells how much of the lead of "gain" comes from keeping its labels apart.
+ANY_MODEL = (*(name for name in ONE_MODEL if name not in BINARY_ONLY), "spread_entropy")
+WINDOW = 64  # of an optimal plan, which the posterior cannot set under jit
+
+
+def chosen(
+    strategy: str,
+    key: PRNGKeyArray,
+    budget: Int[Array, ""],
+    model: Model,
+    obs: Array,
+    path: Int[Array, " N"],
+    labels: Int[Array, " N"] | None = None,
+) -> Bool[Array, " N"]:
+    """The sites that `select` asks about, given what that strategy takes."""
+    rule = STRATEGIES[strategy]
+    return bs.select(
+        model,
+        obs,
+        budget,
+        strategy=strategy,
+        key=key if rule.needs_key else None,
+        path=path if rule.reads_path else None,
+        window=WINDOW if rule.planned else None,
+        labels=labels,
+    ).mask
 
 
 def label_counts(shares: Sequence[float], length: int) -> Int32[Array, " budget"]:
@@ -35,7 +63,7 @@ def errors_left(
 
     def masks(name: str) -> Bool[Array, "budget N"]:
         if name == "optimal":
-            planner = Planner(Problem.of(model, obs, None, None), "map", 64, None, None)
+            planner = Planner(Problem.of(model, obs, None, None), "map", WINDOW, None, None)
             return jax.lax.map(lambda budget: planner.plan(budget, False).mask, labels)
         strategy = name.removeprefix("spread_")
         spread = None if strategy == name else True

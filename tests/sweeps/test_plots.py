@@ -54,7 +54,9 @@ def test_an_unknown_result_is_refused():
         plots.sweep_panel(result_of(a=[1, 2]), "y")
 
 
-@pytest.mark.parametrize(("study", "name"), [("optimum", "error_when_wrong")])
+@pytest.mark.parametrize(
+    ("study", "name"), [("robustness", "regret"), ("optimum", "error_when_wrong")]
+)
 def test_a_stored_result_of_a_study_that_has_since_changed_is_drawn(study, name):
     result = sweeps.read_result(Path(__file__).parents[1] / "fixtures" / f"{study}_v1.nc")
     bars = [bars for ax in plots.sweep_result(result).axes for bars in ax.containers]

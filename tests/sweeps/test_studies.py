@@ -1,5 +1,7 @@
 """Each study at a tiny size. Compiling is the cost, so they name few strategies."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -72,30 +74,52 @@ def test_strategies_that_all_need_two_states_are_refused_for_more():
         run("strategies", 1, {}, states=[2, 3], strategies=["domains"])
 
 
-def test_robustness_finds_the_passive_error_constant_inside_a_regime():
-    grid = {"J_assumed": [1.3, 1.5], "h_assumed": [0.8, 1.02, 1.16, 1.28, 1.7, 3.1]}
-    result = run("robustness", 16, grid, strategies=["entropy"], length=2000)
-    regimes = np.ceil(2 * result["J_assumed"] / result["h_assumed"]).values
-    assert regimes.tolist() == [[4, 3, 3, 3, 2, 1]] * 2
-    for noise in result["noise"]:
-        errors = result["passive_error"].sel(noise=noise).values
-        np.testing.assert_array_equal(
-            np.equal.outer(errors, errors), np.equal.outer(regimes, regimes)
-        )
-
-    # Regime 1 believes every symbol, and each kind of noise misreads as many.
-    assert_near(result.sel(h_assumed=3.1), "passive_error", float(ising.flip_probability(1.16)))
-    right = result.sel(J_assumed=1.5, h_assumed=1.16)
-    assert (right["error"].sel(strategy="entropy") < right["passive_error"]).all()
-    assert right["passive_regret"].sel(noise="symmetric") == 0
-    assert_near(right.sel(noise="symmetric"), "regret", 0)
-    assert (right["passive_regret"] > 3 * right["passive_regret_se"])[1:].all()
-
-    maps, cuts = plots.sweep_result(result).subfigs
-    np.testing.assert_allclose(
-        maps.axes[1].collections[0].get_array(), 100 * result["regret"][..., 0, 0]
+@pytest.mark.slow
+def test_robustness_follows_the_exact_error_and_no_strategy_beats_the_best_batch():
+    grid = {"J_assumed": 1.5, "h_assumed": [0.7, 1.16, 1.7]}
+    result = run(
+        "robustness", 16, grid, strategies=["committee", "optimal", "domains"], length=1000
     )
-    np.testing.assert_allclose(drawn_points(cuts.axes[2])[1], 100 * result["error"][1, :, 2, 0])
+    cut = result.isel(J_assumed=0)
+    assert_near(cut, "passive_error", ising.map_error(1.5, grid["h_assumed"], truth=(1.5, 1.16)))
+    assert (cut["regret"] > -1e-6).all()
+    np.testing.assert_allclose(cut["regret"].sel(h_assumed=1.16, strategy="optimal"), 0, atol=1e-6)
+    committee, optimal, domains = cut["regret"].sel(h_assumed=0.7)
+    assert committee < optimal < domains
+
+    errors, regrets = plots.sweep_result(result).subfigs
+    np.testing.assert_allclose(drawn_points(errors.axes[1])[1:], 100 * cut["error"].T)
+    maps = [ax.collections[0] for ax in regrets.axes[:3]]
+    np.testing.assert_allclose([each.get_array()[0] for each in maps], 100 * cut["regret"].T)
+    assert len({each.get_clim() for each in maps}) == 1
+
+
+@pytest.mark.slow
+def test_mismatch_labels_as_label_in_rounds_does_and_refits_as_em_does():
+    settings = {"kinds": ["none", "bursts"], "strategies": ["entropy"], "rounds": [1, 3]}
+    result = run("mismatch", 4, {}, budget=0.02, length=1000, **settings)
+    model = bs.BinarySymmetricHMM(0.05, 0.1)
+
+    def by_hand(key):
+        states, obs = bs.mismatch.bursts(jax.random.split(key)[0], model, 1000)
+        first = bs.viterbi(model, obs, prefer=obs)
+        labels = bs.label_in_rounds(model, obs, states, 20, 3, strategy="entropy")
+        refitted = bs.fit_em(model, obs, max_steps=30).model
+        paths = (
+            bs.viterbi(model, obs, labels=labels, prefer=first),
+            bs.viterbi(refitted, obs, prefer=obs),
+        )
+        return {"error": jnp.stack([bs.error_rate(path, states) for path in paths])}
+
+    labelled, refitted = bs.sweep(by_hand, {}, 4, progress=False)["error"].values
+    bursts = result.sel(kind="bursts", strategy="entropy").isel(eps=0)
+    assert bursts["error"].sel(refit="no", rounds=3) == pytest.approx(labelled, abs=1e-3)
+    assert bursts["passive_error"].sel(refit="yes") == pytest.approx(refitted, abs=1e-6)
+    np.testing.assert_allclose(
+        1 + bursts["added_by_rounds"], bursts["removed"] / bursts["removed"].sel(rounds=1)
+    )
+    drawn = drawn_points(plots.sweep_result(result).axes[1])
+    np.testing.assert_allclose(drawn.ravel(), 100 * bursts["error"].values.ravel())
 
 
 @pytest.mark.slow
@@ -129,10 +153,9 @@ def test_learning_nears_the_cramer_rao_bound_except_by_viterbi_training():
 
 @pytest.mark.slow
 def test_no_strategy_beats_the_optimum():
-    result = run("optimum", 16, {"eps": 0.2}, budgets=[0.05], factors=[0.5], length=5000)
+    result = run("optimum", 16, {"eps": 0.2}, budgets=[0.05], length=5000)
     share = result["share_of_optimum"].squeeze()
     assert 1 > share.sel(strategy="gain") > share.sel(strategy="random") > 0
-    assert (result["error_when_wrong"] > 1).all()
     assert plots.sweep_result(result).axes
 
 

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 import bshmm_jax as bs
 from bshmm_jax._ratio import Ratio
-from bshmm_jax.studies._labelling import ANY_MODEL, BINARY_ONLY, errors_left
+from bshmm_jax.studies._labelling import ONE_MODEL, errors_left
 from bshmm_jax.studies.study import (
     SHARE,
     Axis,
@@ -22,7 +22,7 @@ def kernel(
     key: PRNGKeyArray,
     budget: Annotated[Axis, SHARE],
     model: Annotated[str, Meta(description='"light_switch", or the path of a model file')],
-    strategy: Annotated[str, one_of(*ANY_MODEL, *BINARY_ONLY)],
+    strategy: Annotated[str, one_of(*ONE_MODEL)],
     length: Length,
 ) -> dict[str, Ratio]:
     chain_key, site_key = jax.random.split(key)

@@ -5,36 +5,34 @@ from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax._ratio import Ratio
-from bshmm_jax.studies._labelling import ANY_MODEL, errors_left, label_counts
-from bshmm_jax.studies.study import (
-    COUPLING,
-    Axis,
-    Length,
-    Share,
-    integer,
-    number,
-    one_of,
-)
+from bshmm_jax.studies._labelling import ONE_MODEL, WINDOW, chosen
+from bshmm_jax.studies.study import COUPLING, Axis, Length, Share, number, one_of
 
-NOISES = ("symmetric", "asymmetric", "bursts")
+# A committee tries so many values of each coupling, and plans with the likeliest few pairs.
+VALUES, MEMBERS = 5, 3
+
+Belief = tuple[Float[Array, "members 2"], Float[Array, " members"]]
 
 
-def misreading_rates(
-    key: PRNGKeyArray, noise: str, eps: Array, asymmetry: float, burst_length: int, length: int
-) -> Float[Array, "N 2"]:
-    """The chance that each state would be misread at each site. It averages `eps` for any noise."""
-    if noise == "asymmetric":
-        return jnp.tile(eps * jnp.array([1 + asymmetry, 1 - asymmetry]), (length, 1))
-    if noise == "symmetric":
-        return jnp.full((length, 2), eps)
-    # A share eps of the stretches are coin tosses, which makes half of the misreadings.
-    is_burst = jax.random.bernoulli(key, eps, (-(-length // burst_length),))
-    rate = jnp.where(is_burst, 0.5, eps / (2 - 2 * eps))[jnp.arange(length) // burst_length]
-    return jnp.stack([rate, rate], axis=1)
+def _committee(couplings: Float[Array, "members 2"], weights: Any = None) -> bs.Committee:
+    return bs.Committee(jax.vmap(bs.BinarySymmetricHMM.from_ising)(*couplings.T), weights)
+
+
+def _certain(couplings: Float[Array, " 2"]) -> Belief:
+    return jnp.tile(couplings, (MEMBERS, 1)), jnp.ones(MEMBERS)
+
+
+def _doubtful(couplings: Float[Array, " 2"], doubt: float, obs: Array) -> Belief:
+    """What the data leave possible, among couplings within a factor `doubt` of these."""
+    factors = np.geomspace(1 / doubt, doubt, VALUES)
+    pairs = couplings[None] * np.stack(np.meshgrid(factors, factors), -1).reshape(-1, 2)
+    weights, likeliest = jax.lax.top_k(_committee(pairs).given(obs).weights, MEMBERS)
+    return pairs[likeliest], weights
 
 
 def kernel(
@@ -43,44 +41,48 @@ def kernel(
     h_assumed: Annotated[Axis, COUPLING],
     J: Annotated[float, COUPLING],
     h: Annotated[float, COUPLING],
-    noises: Sequence[Annotated[str, one_of(*NOISES)]],
-    asymmetry: Annotated[float, number(-1, 1)],
-    burst_length: Annotated[int, integer(1, 10**8)],
-    strategies: Sequence[Annotated[str, one_of(*ANY_MODEL)]],
+    strategies: Sequence[Annotated[str, one_of("committee", *ONE_MODEL)]],
+    doubt: Annotated[float, number(1, 100)],
     budget: Share,
     length: Length,
 ) -> dict[str, Ratio]:
-    """One hidden chain, read through each noise. The true model also knows where the bursts are."""
-    chain_key, burst_key, noise_key, site_key = jax.random.split(key, 4)
-    source = bs.BinarySymmetricHMM.from_ising(J, h)
-    assumed = bs.BinarySymmetricHMM.from_ising(J_assumed, h_assumed)
-    truth = bs.LogLikelihoodHMM(source.initial, source.transition)
-    states, _ = bs.sample(chain_key, source, length)
-    luck = jax.random.uniform(noise_key, (length,))
+    """One chain, which the assumed model always decodes.
 
-    def errors(rates: Float[Array, "N 2"]) -> list[tuple[Array, Array]]:
-        obs = states ^ (luck < jnp.where(states == 0, rates[:, 0], rates[:, 1]))
-        matches = jnp.stack([obs == 0, obs == 1], axis=1)
-        evidence = jnp.where(matches, jnp.log1p(-rates), jnp.log(rates))
-        return [
-            errors_left(site_key, model, seen, states, strategies, label_counts([budget], length))
-            for model, seen in [(assumed, obs), (truth, evidence)]
-        ]
+    Errors are exact expectations under the truth, given the observations. A strategy's regret is
+    what it leaves beyond the best batch for that decoder, which only the truth could tell.
+    """
+    chain_key, tie_key, site_key = jax.random.split(key, 3)
+    true, assumed = jnp.array([J, h]), jnp.stack([J_assumed, h_assumed])
+    truth, model = (bs.BinarySymmetricHMM.from_ising(*couplings) for couplings in (true, assumed))
+    _, obs = bs.sample(chain_key, truth, length)
+    path, labels = bs.viterbi(model, obs, key=tie_key), jnp.int32(round(budget * length))
 
-    rates = [
-        misreading_rates(burst_key, noise, source.eps, asymmetry, burst_length, length)
-        for noise in noises
+    def planned(belief: Belief) -> Bool[Array, " N"]:
+        return bs.plan(model, obs, labels, truth=_committee(*belief), path=path, window=WINDOW).mask
+
+    # All plans have one form, so that the planner is compiled once.
+    beliefs = {"best": _certain(true), "optimal": _certain(assumed)}
+    beliefs["committee"] = _doubtful(assumed, doubt, obs)
+    beliefs = {name: beliefs[name] for name in ("best", *strategies) if name in beliefs}
+    plans = jax.lax.map(planned, jax.tree.map(lambda *x: jnp.stack(x), *beliefs.values()))
+    by_name = dict(zip(beliefs, plans, strict=True))
+    masks = [
+        by_name[name] if name in by_name else chosen(name, site_key, labels, model, obs, path)
+        for name in ("best", *strategies)
     ]
-    (passive, active), (true_passive, true_active) = jax.lax.map(errors, jnp.stack(rates))
+    removed = jax.lax.map(
+        lambda mask: bs.errors_removed(model, obs, mask, truth=truth, path=path), jnp.stack(masks)
+    )
+    marginals = bs.smooth(truth, obs).marginals
+    passive = jnp.where(path == 0, marginals[:, 1], marginals[:, 0]).sum()
     return {
         "passive_error": Ratio(passive, length),
-        "passive_regret": Ratio(passive - true_passive, length),
-        "error": Ratio(active[..., 0], length),
-        "regret": Ratio((active - true_active)[..., 0], length),
+        "error": Ratio(passive - removed[1:], length),
+        "regret": Ratio(removed[0] - removed[1:], length),
+        "share_of_best": Ratio(removed[1:], removed[0]),
     }
 
 
 def dims(settings: Mapping[str, Any]) -> dict[str, Any]:
-    passive = {"noise": settings["noises"]}
-    active = {**passive, "strategy": settings["strategies"]}
-    return {"passive_error": passive, "passive_regret": passive, "error": active, "regret": active}
+    strategies = {"strategy": settings["strategies"]}
+    return dict.fromkeys(["error", "regret", "share_of_best"], strategies)
