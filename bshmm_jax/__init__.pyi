@@ -13,6 +13,8 @@ from .inference.decoding import frustration as frustration
 from .inference.decoding import log_map_count as log_map_count
 from .inference.decoding import map_margin as map_margin
 from .inference.decoding import viterbi as viterbi
+from .inference.forecasts import Forecast as Forecast
+from .inference.forecasts import forecast as forecast
 from .inference.k_best import RankedPaths as RankedPaths
 from .inference.k_best import k_best as k_best
 from .inference.likelihood import log_joint as log_joint

@@ -1,29 +1,16 @@
-"""Measurements that follow on from the ones before: drift, and correlated noise."""
+"""The autoregression of one channel, with parameters that have no axes of channels."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.scipy import stats
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import parameter, vary_like
-from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.gaussian import Gaussian
-from bshmm_jax.emissions.independent import Weighted
+from bshmm_jax.emissions.base import Emission, Future
 from bshmm_jax.emissions.scales import UNSCALED, Scales
+from bshmm_jax.emissions.vector_autoregressive import VectorAutoregressive
 
 Obs = Float[Array, " N"]
-
-
-def _with_lags(obs: Obs, lags: int) -> tuple[Float[Array, "N terms"], Bool[Array, "N 1"]]:
-    """Each value and its predecessors, and whether all are there; zeros where they are not."""
-    padded = jnp.pad(obs, (lags, 0), constant_values=jnp.nan)
-    rows = jnp.stack([padded[lags - lag :][: len(obs)] for lag in range(lags + 1)], -1)
-    whole = jnp.isfinite(rows).all(-1, keepdims=True)
-    return jnp.where(whole, rows, 0), whole
+ByState = Float[Array, "N K"]
 
 
 class Autoregressive(Emission):
@@ -54,7 +41,7 @@ class Autoregressive(Emission):
         "coefficients": "real",
         "std": "scale",
     }
-    obs_rule: ClassVar[str] = Gaussian.obs_rule
+    obs_rule: ClassVar[str] = VectorAutoregressive.obs_rule
     reads_gaps: ClassVar[bool] = True
 
     def check_shapes(self) -> None:
@@ -66,72 +53,51 @@ class Autoregressive(Emission):
             )
 
     @property
-    def num_states(self) -> int:
-        return self.std.shape[0]
-
-    @property
-    def memory(self) -> int:
-        return self.coefficients.shape[-1]
-
-    def means(self) -> Float[Array, "K 1"]:
-        return (self.intercept / jnp.maximum(1 - self.coefficients.sum(-1), 1e-3))[:, None]
-
-    def _response(self) -> Any:
-        return 1 - parameter(self.coefficients, "coefficients").sum(-1)
-
-    def _level(self) -> np.ndarray:
-        level, *_ = np.linalg.lstsq(self._response()[:, None], np.asarray(self.intercept, float))
-        return level.reshape(())
-
-    def _misses(self, obs: Obs) -> tuple[Float[Array, "N K"], Bool[Array, "N 1"]]:
-        rows, whole = _with_lags(obs, self.memory)
-        forecast = self.intercept[None] + (rows[:, None, 1:] * self.coefficients[None]).sum(-1)
-        return rows[:, :1] - forecast, whole
-
-    def log_density(self, obs: Obs) -> Float[Array, "N K"]:
-        misses, whole = self._misses(obs)
-        return jnp.where(
-            whole, stats.norm.logpdf(misses / self.std[None]) - jnp.log(self.std)[None], 0
+    def _vector(self) -> VectorAutoregressive:
+        return VectorAutoregressive.unchecked(
+            intercept=self.intercept[:, None],
+            coefficients=self.coefficients[..., None, None],
+            covariance=self.std[:, None, None] ** 2,
         )
-
-    def cdf(self, obs: Obs) -> Float[Array, "N K"]:
-        misses, whole = self._misses(obs)
-        return jnp.where(whole, stats.norm.cdf(misses / self.std[None]), jnp.nan)
-
-    def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Obs:
-        def step(past: Array, site: tuple[Array, Array]) -> tuple[Array, Array]:
-            value = site[0] + (self.coefficients[site[1]] * past).sum()
-            return jnp.append(value, past[:-1]), value
-
-        pushes = Gaussian.unchecked(mean=self.intercept, std=self.std).draw(key, states)
-        past = jnp.full(self.memory, self.means()[states[0], 0])
-        return lax.scan(step, vary_like(past, pushes), (pushes, states))[1]
-
-    def features(self, key: PRNGKeyArray, obs: Obs) -> Float[Array, "N 2"]:
-        return jnp.stack([obs, jnp.abs(jnp.diff(obs, prepend=obs[0]))], -1)
 
     @classmethod
-    def start(
-        cls, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED, lags: int = 1
-    ) -> Self:
-        flat = Gaussian.start(obs, weights, scales)
-        coefficients = jnp.zeros((len(flat.mean), lags), obs.dtype)
-        return cls.unchecked(intercept=flat.mean, coefficients=coefficients, std=flat.std)
-
-    def update(self, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED) -> Self:
-        """Weighted least squares for what the present coefficients leave unexplained."""
-        (rows, whole), (misses, _) = _with_lags(obs, self.memory), self._misses(obs)
-        data = Weighted(rows[:, :1], jnp.where(whole, weights, 0))
-        lags = Weighted(rows[:, None, 1:], data.weights[..., None])
-        centre, bias = lags.mean(lags.x, 0.0), data.mean(misses, 0.0)
-        past = lags.x - centre[None]
-        scatter = jnp.einsum("nki,nkj->kij", lags.weights * past, past, precision="highest")
-        ridge = 1e-6 * jnp.diagonal(scatter, 0, 1, 2) + scales.floor**2
-        slope = lags.total(past * (misses - bias[None])[..., None])
-        step = jnp.linalg.solve(scatter + jax.vmap(jnp.diag)(ridge), slope[..., None])[..., 0]
-        left = misses - bias[None] - (past * step[None]).sum(-1)
-        return self.replace(
-            intercept=self.intercept + bias - (centre * step).sum(-1),
-            coefficients=self.coefficients + step,
-            std=jnp.sqrt(data.mean(left**2, self.std**2)),
+    def _of_vector(cls, family: VectorAutoregressive) -> Self:
+        return cls.unchecked(
+            intercept=family.intercept[:, 0],
+            coefficients=family.coefficients[..., 0, 0],
+            std=family.spread()[:, 0],
         )
+
+    num_states = property(lambda self: self.std.shape[0])
+    memory = property(lambda self: self.coefficients.shape[-1])
+
+    def means(self) -> Float[Array, "K 1"]:
+        return self._vector.means()
+
+    def _displacement(self, offset: np.ndarray) -> np.ndarray:
+        return self._vector._displacement(offset[:, None])[:, 0]
+
+    def _level(self) -> np.ndarray:
+        return self._vector._level().reshape(())
+
+    def log_density(self, obs: Obs) -> ByState:
+        return self._vector.log_density(obs[:, None])
+
+    def cdf(self, obs: Obs) -> ByState:
+        return self._vector.cdf(obs[:, None])[..., 0]
+
+    def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Obs:
+        return self._vector.draw(key, states)[:, 0]
+
+    def forecast(self, future: Future) -> Float[Array, " steps"]:
+        return self._vector.forecast(future._replace(past=future.past[:, None]))[:, 0]
+
+    def features(self, key: PRNGKeyArray, obs: Obs) -> Float[Array, "N F"]:
+        return self._vector.features(key, obs[:, None])
+
+    @classmethod
+    def start(cls, obs: Obs, weights: ByState, scales: Scales = UNSCALED, lags: int = 1) -> Self:
+        return cls._of_vector(VectorAutoregressive.start(obs[:, None], weights, scales, lags))
+
+    def update(self, obs: Obs, weights: ByState) -> Self:
+        return self._of_vector(self._vector.update(obs[:, None], weights))

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from bshmm_jax._arrays import AnyArray, is_traced, parameter
 from bshmm_jax._pytrees import Frozen
-from bshmm_jax.emissions.constraints import CONSTRAINTS, at_least
+from bshmm_jax.emissions.constraints import CONSTRAINTS, at_least, covariance_at_least
 from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence, Weights
 
@@ -21,6 +21,20 @@ from bshmm_jax.kernels.chain import Evidence, Weights
 FAR = 1024
 # A start gives each state this share of every site, so that none is empty.
 _DIFFUSE = 1e-4
+
+
+class Future(NamedTuple):
+    """What is known of the sites after the end of one sequence.
+
+    Attributes:
+        states: the chance of each state at each of them.
+        past: the last `memory` observations, the latest first.
+    """
+
+    states: Float[Array, "steps K"]
+    transition: Float[Array, "K K"]
+    past: Float[Array, "memory *D"]
+    inputs: Float[Array, "steps P"]
 
 
 def options_of(method: Callable[..., Any]) -> list[str]:
@@ -156,6 +170,11 @@ class Emission(Frozen):
         """How many earlier sites `log_density` reads."""
         return 0
 
+    @property
+    def num_inputs(self) -> int:
+        """How many of a site's channels, the last ones, are given rather than explained."""
+        return 0
+
     def log_density(self, obs: Shaped[Array, "N ..."]) -> Float[Array, "N K"]:
         """log p(obs[t] | state k) at each site t. Gaps arrive as 1, and their rows are ignored."""
         raise NotImplementedError(f"{type(self).__name__} must define log_density(obs)")
@@ -257,6 +276,8 @@ class Emission(Frozen):
             name: at_least(vars(self)[name], self._in_units_of(name, floor), old.get(name, jnp.inf))
             for name in self._of_kind("scale")
         }
+        for name in self._of_kind("covariance"):
+            raised[name] = covariance_at_least(vars(self)[name], floor)
         return self.replace(**raised)
 
     def _has_channels(self, name: str, site: tuple[int, ...]) -> bool:
@@ -349,6 +370,13 @@ class Emission(Frozen):
         """What each state emits on average, by which fitted states are put in order."""
         return None
 
+    def forecast(self, future: Future) -> Float[Array, "steps *D"] | None:
+        """The mean observation at each coming site, if the family has one."""
+        if (means := self.means()) is None:
+            return None
+        mixed = jnp.matmul(future.states, means, precision="highest")
+        return mixed.reshape(-1, *self.site_shape)
+
     def features(self, key: PRNGKeyArray, obs: Shaped[Array, "N ..."]) -> Float[Array, "N F"]:
         """The observations as points, whose clusters are a guess at the states; NaN at a gap.
 
@@ -395,9 +423,9 @@ class Emission(Frozen):
         level = location.reshape(-1, *self._channels_of_location()).mean(0)
         return np.where(self.located(), level, 0.0)
 
-    def _response(self) -> Any:
-        """How far a location moves when the readings move by 1."""
-        return 1.0
+    def _displacement(self, offset: np.ndarray) -> np.ndarray:
+        """How far a location moves when the readings move by `offset`, which has its shape."""
+        return offset
 
     def origin(self) -> np.ndarray:
         """(*D,): what to subtract from readings, in float64, before they are cast."""
@@ -412,7 +440,7 @@ class Emission(Frozen):
         arrays = {name: parameter(x, name) for name, x in vars(self).items()}
         for name in self._of_kind("location"):
             step = np.broadcast_to(self._in_units_of(name, offset), arrays[name].shape)
-            arrays[name] = arrays[name] + step * self._response()
+            arrays[name] = arrays[name] + self._displacement(step)
         return self.unchecked(**self._stored(arrays))
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax.emissions.base import Emission
+from bshmm_jax.emissions.base import Emission, Future
 from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 Obs = Float[Array, "N D"]
@@ -118,6 +118,15 @@ class Channels(Emission):
     def means(self) -> Float[Array, "K D"] | None:
         known = [means for x in self.emissions if (means := x.means()) is not None]
         return jnp.concatenate(known, 1) if known else None
+
+    def forecast(self, future: Future) -> Float[Array, "steps D"] | None:
+        if any(x.num_inputs for x in self.emissions):
+            return None
+        parts: list[Any] = [
+            x.forecast(future._replace(past=future.past[: x.memory, own]))
+            for x, own in self._columns()
+        ]
+        return None if any(x is None for x in parts) else self._joined(parts, -1)
 
     def features(self, key: PRNGKeyArray, obs: Obs) -> Float[Array, "N F"]:
         return jnp.concatenate([x.features(key, obs[:, own]) for x, own in self._columns()], 1)

@@ -4,14 +4,20 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax.scipy import special, stats
+from jax.scipy import special
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from bshmm_jax.emissions.independent import Independent, Terms, Weighted
 from bshmm_jax.emissions.scales import UNSCALED, Scales
+from bshmm_jax.emissions.special import LOG_2PI, deviance, gamma_cdf, stirling_error
 
 # Beyond this shape the first guess is better than float32 can make Newton's steps.
 _LARGEST_SHAPE_TO_REFINE = 50
+
+
+def _relative_deviance(x: Array, mean: Array) -> Array:
+    """x / mean - 1 - ln(x / mean)."""
+    return deviance(mean, x, mean - x) / mean
 
 
 class Gamma(Independent):
@@ -39,12 +45,13 @@ class Gamma(Independent):
         return (self.mean / self.std) ** 2, self.std * (self.std / self.mean)
 
     def _log_pdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
-        shape, scale = self._shape_and_scale()
-        return stats.gamma.logpdf(x, shape, scale=scale)
+        shape, _ = self._shape_and_scale()
+        at_mean = (jnp.log(shape) - LOG_2PI) / 2 - stirling_error(shape)
+        return at_mean - shape * _relative_deviance(x, self.mean) - jnp.log(x)
 
     def _cdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
         shape, scale = self._shape_and_scale()
-        return special.gammainc(shape, x / scale)
+        return gamma_cdf(shape, x / scale, (self.mean - x) / scale)
 
     def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Float[Array, "N *D"]:
         shape, scale = (x[states] for x in self._shape_and_scale())
@@ -69,9 +76,9 @@ class Gamma(Independent):
     ) -> Self:
         """The shape a solves ln a - ψ(a) = ln E x - E ln x (Minka, 2002)."""
         data = Weighted.of(obs, weights)
-        mean = data.mean(data.x, self.mean)
-        ratio = data.x / mean[None]
-        gap = jnp.maximum(data.mean(ratio - 1 - jnp.log(ratio), 1.0), 1e-6)
+        mean = data.centre(self.mean)
+        gap = data.mean(_relative_deviance(data.x, mean[None]), 1.0)
+        gap = jnp.maximum(gap, jnp.finfo(gap.dtype).eps ** 2)  # where all readings are one number
         shape = (3 - gap + jnp.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         for _ in range(2):
             miss = jnp.log(shape) - special.digamma(shape) - gap

@@ -100,6 +100,10 @@ class Weighted(NamedTuple):
         """A state that has no weight gets `otherwise`."""
         return jnp.where(self.size > 0, self.total(terms) / self.size, otherwise)
 
+    def centre(self, near: PerState) -> PerState:
+        """The mean of the observations, summed about a value `near` it to keep its digits."""
+        return near + self.mean(self.x - near[None], 0.0)
+
     def newton_step(self, terms_at: Callable[[PerState], Terms], value: PerState) -> PerState:
         """A guarded step toward the best positive `value`, for one that has no closed form."""
         slope = jax.grad(lambda log: self.total(terms_at(jnp.exp(log))).sum())

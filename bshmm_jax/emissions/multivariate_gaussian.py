@@ -12,16 +12,19 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from bshmm_jax._arrays import AnyArray, namespace
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.gaussian import Gaussian
+from bshmm_jax.emissions.linear import einsum
 from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence, Weights
 
 Obs = Float[Array, "N D"]
-# Channels that copy each other would otherwise give a covariance that float32 cannot factor.
-_LEAST_OWN_VARIANCE = 1e-5
 
 
-def _einsum(subscripts: str, *operands: Array) -> Array:
-    return jnp.einsum(subscripts, *operands, precision="highest")
+def log_normal(
+    misses: Float[Array, "N K D"], covariance: Float[Array, "K D D"]
+) -> Float[Array, "N K"]:
+    root = jnp.linalg.cholesky(covariance)
+    z = einsum("kij,nkj->nki", jnp.linalg.inv(root), misses)
+    return (stats.norm.logpdf(z) - jnp.log(jnp.diagonal(root, 0, 1, 2))[None]).sum(-1)
 
 
 def _given_seen(mean: Array, covariance: Array, x: Array) -> tuple[Array, Array, Array]:
@@ -93,11 +96,8 @@ class MultivariateGaussian(Emission):
 
     def log_density(self, obs: Obs) -> Float[Array, "N K"]:
         def complete() -> Float[Array, "N K"]:
-            filled = jnp.where(self.gaps(obs), 1, obs)
-            root = jnp.linalg.cholesky(self.covariance)
-            z = _einsum("kij,nkj->nki", jnp.linalg.inv(root), filled[:, None] - self.mean[None])
-            log = stats.norm.logpdf(z) - jnp.log(jnp.diagonal(root, 0, 1, 2))[None]
-            return jnp.where(self.gaps(obs), 0, log.sum(-1))
+            misses = jnp.where(self.gaps(obs), 1, obs)[:, None] - self.mean[None]
+            return jnp.where(self.gaps(obs), 0, log_normal(misses, self.covariance))
 
         return lax.cond(self._is_patchy(obs), lambda: self._by_site(obs)[0], complete)
 
@@ -112,7 +112,7 @@ class MultivariateGaussian(Emission):
     def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Obs:
         noise = jax.random.normal(key, (len(states), *self.site_shape), self.covariance.dtype)
         root = jnp.linalg.cholesky(self.covariance)
-        return self.mean[states] + _einsum("nij,nj->ni", root[states], noise)
+        return self.mean[states] + einsum("nij,nj->ni", root[states], noise)
 
     def features(self, key: PRNGKeyArray, obs: Obs) -> Obs:
         return obs
@@ -122,28 +122,23 @@ class MultivariateGaussian(Emission):
         apart = Gaussian.start(obs, weights, scales)
         return cls.unchecked(mean=apart.mean, covariance=jax.vmap(jnp.diag)(apart.std**2))
 
-    def update(self, obs: Obs, weights: Float[Array, "N K"], scales: Scales = UNSCALED) -> Self:
+    def update(self, obs: Obs, weights: Float[Array, "N K"]) -> Self:
         weights = jnp.where(self.gaps(obs), 0, weights)
         count = weights.sum(0)[:, None]
         shares = weights / jnp.where(count > 0, count, 1).T
 
         def moments(x: Float[Array, "N #K D"]) -> tuple[Array, Array]:
-            mean = self.mean + _einsum("nk,nkd->kd", shares, x - self.mean[None])
+            mean = self.mean + einsum("nk,nkd->kd", shares, x - self.mean[None])
             miss = x - mean[None]
-            return mean, _einsum("nki,nkj->kij", shares[..., None] * miss, miss)
+            return mean, einsum("nki,nkj->kij", shares[..., None] * miss, miss)
 
         def completed() -> tuple[Array, Array]:
             _, expected, doubt = self._by_site(obs)
             mean, scatter = moments(expected)
-            return mean, scatter + _einsum("nk,nkij->kij", shares, doubt)
+            return mean, scatter + einsum("nk,nkij->kij", shares, doubt)
 
         whole = jnp.nan_to_num(obs)[:, None]
         mean, scatter = lax.cond(self._is_patchy(obs), completed, lambda: moments(whole))
-        variance = jnp.diagonal(scatter, 0, 1, 2)
-        least = jnp.maximum(
-            jnp.broadcast_to(scales.floor, variance.shape) ** 2, _LEAST_OWN_VARIANCE * variance
-        )
-        covariance = (scatter + scatter.mT) / 2 + jax.vmap(jnp.diag)(least)
         return self.replace(
-            mean=mean, covariance=jnp.where(count[..., None] > 0, covariance, self.covariance)
+            mean=mean, covariance=jnp.where(count[..., None] > 0, scatter, self.covariance)
         )

@@ -2,13 +2,12 @@
 
 from typing import ClassVar, Self
 
-import jax
 import jax.numpy as jnp
-from jax.scipy import stats
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax.emissions.independent import Counts, Terms, Weighted
 from bshmm_jax.emissions.scales import UNSCALED, Scales
+from bshmm_jax.emissions.special import draw_poisson, gamma_cdf, log_poisson
 
 # A state that shows only zeros has a rate of 0, which no gradient could leave.
 _LEAST_FITTED_RATE = 1e-9
@@ -29,13 +28,15 @@ class Poisson(Counts):
     constraints: ClassVar[dict[str, str]] = {"rate": "positive"}
 
     def _log_pdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
-        return stats.poisson.logpmf(x, self.rate)
+        return log_poisson(x, self.rate)
 
     def _cdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
-        return stats.poisson.cdf(x, self.rate)
+        return jnp.where(
+            x < 0, 0, 1 - gamma_cdf(jnp.maximum(x, 0) + 1, self.rate, x - self.rate + 1)
+        )
 
     def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Float[Array, "N *D"]:
-        return jax.random.poisson(key, self.rate[states]).astype(self.rate.dtype)
+        return draw_poisson(key, self.rate[states])
 
     @classmethod
     def start(
@@ -43,9 +44,8 @@ class Poisson(Counts):
     ) -> Self:
         data = Weighted.of(obs, weights)
         overall = jnp.broadcast_to(scales.centre, data.size.shape)
-        return cls.unchecked(rate=data.mean(data.x, overall) + overall / 100 + _LEAST_FITTED_RATE)
+        return cls.unchecked(rate=0.99 * data.centre(overall) + 0.01 * overall + _LEAST_FITTED_RATE)
 
     def update(self, obs: Float[Array, "N *D"], weights: Float[Array, "N K"]) -> Self:
-        data = Weighted.of(obs, weights)
-        rate = self.rate + data.mean(data.x - self.rate[None], 0.0)
+        rate = Weighted.of(obs, weights).centre(self.rate)
         return self.replace(rate=jnp.maximum(rate, _LEAST_FITTED_RATE))

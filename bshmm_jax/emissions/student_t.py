@@ -4,16 +4,21 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax.scipy import special, stats
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from bshmm_jax.emissions.base import Future
 from bshmm_jax.emissions.constraints import at_least
 from bshmm_jax.emissions.gaussian import Gaussian
 from bshmm_jax.emissions.independent import Independent, Terms, Weighted
 from bshmm_jax.emissions.scales import UNSCALED, Scales
+from bshmm_jax.emissions.special import LOG_2PI, beta_cdf, deviance, stirling_error
 
-# Past the upper limit the law is as good as normal, and float32 cannot tell a better value.
-_FITTED_DF = 0.5, 100.0
+
+def _log_standard(z: Array, df: Array) -> Array:
+    half = df / 2
+    peak = stirling_error(half + 0.5) - stirling_error(half) - LOG_2PI / 2
+    peak -= deviance(half, half + 0.5, jnp.full_like(half, -0.5))
+    return peak - (half + 0.5) * jnp.log1p(z**2 / df)
 
 
 class StudentT(Independent):
@@ -34,16 +39,22 @@ class StudentT(Independent):
     constraints: ClassVar[dict[str, str]] = {"loc": "location", "scale": "scale", "df": "positive"}
 
     def _log_pdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
-        return stats.t.logpdf((x - self.loc) / self.scale, self.df) - jnp.log(self.scale)
+        return _log_standard((x - self.loc) / self.scale, self.df) - jnp.log(self.scale)
 
     def _cdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
         z = (x - self.loc) / self.scale
-        tail = special.betainc(self.df / 2, 0.5, self.df / (self.df + z**2)) / 2
+        excess = (z**2 - 1) / (2 + 2 * z**2 / self.df)
+        tail = beta_cdf(self.df / 2, jnp.full_like(z, 0.5), self.df / z**2, excess) / 2
         return jnp.where(z < 0, tail, 1 - tail)
 
     def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Float[Array, "N *D"]:
         df = self.df[states]
         return self.loc[states] + self.scale[states] * jax.random.t(key, df, df.shape, df.dtype)
+
+    def forecast(self, future: Future) -> Float[Array, "steps *D"]:
+        """With at most one degree of freedom there is no mean."""
+        mean = jnp.where(self.df > 1, self.loc, jnp.nan)
+        return jnp.tensordot(future.states, mean, 1, precision="highest")
 
     @classmethod
     def start(
@@ -63,5 +74,6 @@ class StudentT(Independent):
         scale = jnp.sqrt(trusted.mean((data.x - loc[None]) ** 2, self.scale**2))
         scale = at_least(scale, scales.floor, self.scale)
         z = (data.x - loc[None]) / scale[None]
-        df = data.newton_step(lambda df: stats.t.logpdf(z, df[None]), self.df)
-        return self.replace(loc=loc, scale=scale, df=jnp.clip(df, *_FITTED_DF))
+        df = data.newton_step(lambda df: _log_standard(z, df[None]), self.df)
+        as_normal = 1 / jnp.finfo(df.dtype).eps
+        return self.replace(loc=loc, scale=scale, df=jnp.minimum(df, as_normal))

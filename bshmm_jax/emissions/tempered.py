@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from bshmm_jax._arrays import AnyArray, one_number
-from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.scales import Scales
+from bshmm_jax.emissions.base import Emission, Future
+from bshmm_jax.emissions.wrapper import Wrapper
 from bshmm_jax.kernels.chain import Evidence, Symbols, Weights
 from bshmm_jax.kernels.evidence import dense
 
@@ -20,7 +20,7 @@ def _raised(evidence: Evidence, power: Float[Array, ""]) -> Weights:
     return Weights(jnp.where(log == -jnp.inf, log, power * jnp.where(log == -jnp.inf, 0, log)))
 
 
-class Tempered(Emission):
+class Tempered(Wrapper):
     """Another family's evidence, raised to a `power`, for errors that come in bursts.
 
     With a power of 1/n, n sites say as much as one would. The power is not learned, since the
@@ -33,7 +33,6 @@ class Tempered(Emission):
     [0, 0, 0, 0, 0, 0, 0, 0]
     """
 
-    emission: Emission
     power: Float[Array, ""]
 
     name: ClassVar[str] = "tempered"
@@ -43,34 +42,17 @@ class Tempered(Emission):
     )
 
     def __init__(self, emission: Emission, power: Any) -> None:
-        if not isinstance(emission, Emission):
-            raise TypeError(f"emission must be a family such as Poisson([1, 8]), not {emission!r}")
         power = one_number(
             power, "power", lambda x: (x > 0) & (x < np.inf), "it is above 0, and usually at most 1"
         )
-        vars(self).update(emission=emission, power=jnp.asarray(power, float))
+        self._wrap(emission, power=jnp.asarray(power, float))
 
-    def _with(self, emission: Emission) -> Self:
-        return self.unchecked(emission=emission, power=self.power)
-
-    num_states = property(lambda self: self.emission.num_states)
-    site_shape = property(lambda self: self.emission.site_shape)
     num_symbols = property(lambda self: self.emission.num_symbols)
-    memory = property(lambda self: self.emission.memory)
-    heeds_held = property(lambda self: self.emission.heeds_held)
+    num_inputs = property(lambda self: self.emission.num_inputs)
     names_states = property(lambda self: self.emission.names_states)  # type: ignore[assignment]
 
     def alphabets(self) -> list[int]:
         return self.emission.alphabets()
-
-    def defines(self, method: str) -> bool:
-        return super().defines(method) and self.emission.defines(method)
-
-    def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
-        return self.emission.accepts(obs)
-
-    def rule_at(self, channel: tuple[int, ...]) -> str:
-        return self.emission.rule_at(channel)
 
     def log_density(self, obs: Shaped[Array, "N ..."]) -> Float[Array, "N K"]:
         return jnp.asarray(_raised(Weights(self.emission.log_evidence(obs)), self.power).log)
@@ -94,26 +76,8 @@ class Tempered(Emission):
     def means(self) -> Float[Array, "K D"] | None:
         return self.emission.means()
 
-    def prior_shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.emission.prior_shapes()
-
-    def log_prior(self, scales: Scales, prior: Any, held: tuple[str, ...]) -> Any:
-        return self.emission.log_prior(scales, prior, held)
-
-    def parameters(self) -> dict[str, Any]:
-        return self.emission.parameters()
-
-    def replace(self, **parameters: Array) -> Self:
-        return self._with(self.emission.replace(**parameters))
-
-    def constraint(self, name: str) -> str:
-        return self.emission.constraint(name)
-
-    def moved(self, steps: dict[str, Array], floor: Any) -> Self:
-        return self._with(self.emission.moved(steps, floor))
-
-    def renamed(self, order: Int[Array, " K"]) -> Self:
-        return self._with(self.emission.renamed(order))
+    def forecast(self, future: Future) -> Float[Array, "steps *D"] | None:
+        return self.emission.forecast(future)
 
     def origin(self) -> np.ndarray:
         return self.emission.origin()

@@ -5,14 +5,14 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax.scipy import special, stats
+from jax.scipy import special
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from bshmm_jax.emissions.base import Future
 from bshmm_jax.emissions.independent import Independent, Terms, Weighted
 from bshmm_jax.emissions.scales import UNSCALED, Scales
 
 _GRID = 2049
-_FITTED_CONCENTRATION = 1e-4, 1e4
 _LARGEST_TO_REFINE = 30
 
 
@@ -61,7 +61,8 @@ class VonMises(Independent):
         return ~(jnp.abs(obs) > 6.3)
 
     def _log_pdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
-        return stats.vonmises.logpdf(x - self.mean, self.concentration)
+        peak = -jnp.log(2 * math.pi * special.i0e(self.concentration))
+        return peak - 2 * self.concentration * jnp.sin(_wrapped(x - self.mean) / 2) ** 2
 
     def _cdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
         here, cut = _wrapped(x - self.mean), _wrapped(math.pi - self.mean)
@@ -72,6 +73,12 @@ class VonMises(Independent):
         shares = jax.random.uniform(key, (len(states), *self.mean.shape), self.mean.dtype)
         angles = self.mean[None] + _by_table(shares, self.concentration, inverse=True)
         return _wrapped(angles[jnp.arange(len(states)), states])
+
+    def forecast(self, future: Future) -> Float[Array, "steps *D"]:
+        """The mean direction."""
+        length = special.i1e(self.concentration) / special.i0e(self.concentration)
+        arrows = length * jnp.exp(1j * self.mean)
+        return jnp.angle(jnp.tensordot(future.states, arrows, 1, precision="highest"))
 
     def features(self, key: PRNGKeyArray, obs: Float[Array, "N *D"]) -> Float[Array, "N F"]:
         return jnp.stack([jnp.cos(obs), jnp.sin(obs)], -1).reshape(len(obs), -1)
@@ -90,7 +97,7 @@ class VonMises(Independent):
         data = Weighted.of(obs, weights)
         mean = jnp.arctan2(data.total(jnp.sin(data.x)), data.total(jnp.cos(data.x)))
         short = jnp.clip(
-            data.mean(2 * jnp.sin((data.x - mean[None]) / 2) ** 2, 0.5), 1e-9, 1 - 1e-6
+            data.mean(2 * jnp.sin((data.x - mean[None]) / 2) ** 2, 0.5), 1e-30, 1 - 1e-6
         )
         length = 1 - short
         value = length * (2 - length**2) / (short * (1 + length))
@@ -98,9 +105,7 @@ class VonMises(Independent):
             ratio = special.i1e(value) / special.i0e(value)
             value -= (ratio - length) / (1 - ratio**2 - ratio / value)
         large = 1 / (2 * short) + 0.25
-        value = jnp.clip(
-            jnp.where(large < _LARGEST_TO_REFINE, value, large), *_FITTED_CONCENTRATION
-        )
+        value = jnp.where(large < _LARGEST_TO_REFINE, value, large)
         floor = jnp.broadcast_to(scales.floor, value.shape)
         value = jnp.minimum(value, jnp.maximum(floor**-2, 1))
         return self.replace(

@@ -68,11 +68,11 @@ def check(
     titles = [plain_text(name) for name in names or [f"state {k}" for k in range(model.num_states)]]
     shares = np.bincount(path[path >= 0], minlength=model.num_states) / (path >= 0).sum()
 
-    rows = residuals.shape[2]
+    rows = residuals.shape[2] - model.emission_family().num_inputs
     figure = figure or plt.figure(figsize=(12, 3 * rows), layout="constrained")
     grid = figure.add_gridspec(rows, 4)
     for d in range(rows):
-        seen, simulated = (x.reshape(-1, rows)[:, d] + origin[d] for x in (values, drawn))
+        seen, simulated = (x.reshape(-1, len(origin))[:, d] + origin[d] for x in (values, drawn))
         ax = figure.add_subplot(grid[d, 0])
         _densities(
             ax,

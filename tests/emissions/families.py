@@ -12,6 +12,10 @@ from bshmm_jax import emissions as e
 CHAIN = [0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]]
 COVARIANCES = [[[1, 0.6], [0.6, 1]], [[2, -0.5], [-0.5, 0.5]]]
 
+TURNS = 0.9 * np.array([[[0.8, -0.6], [0.6, 0.8]], [[0.8, 0.6], [-0.6, 0.8]]])
+SLOPES = np.array([[2, 0.5], [-2, 1]])
+SHARES = np.array([[0.7, 0.2, 0.1], [0.2, 0.3, 0.5]])
+
 
 class Example(NamedTuple):
     """`density(obs)` is (N, K). `source` draws the data, where the family itself cannot."""
@@ -33,6 +37,20 @@ def _autoregressive(x):
         0,
         stats.norm.logpdf(x[:, None], past + np.array([0, 3]), [1, 0.5]),
     )
+
+
+def _rotation(x):
+    means = np.roll(x, 1, 0) @ TURNS.mT + np.array([[0, 0], [0.5, 0]])[:, None]
+    log = [
+        stats.multivariate_normal.logpdf(x - m, cov=c)
+        for m, c in zip(means, COVARIANCES, strict=True)
+    ]
+    return np.where(np.arange(len(x))[:, None] < 1, 0, np.stack(log, 1))
+
+
+def _zero_inflated(x):
+    own = np.array([0.9, 0.6]) * stats.poisson.pmf(x[:, None], [2, 12])
+    return np.log(own + (x[:, None] == 0) * [0.1, 0.4])
 
 
 def _mixture(x):
@@ -96,6 +114,24 @@ EXAMPLES = {
         lambda: e.Autoregressive([0, 3], [[0.5, 0.2], [-0.4, 0.1]], [1, 0.5]),
         _autoregressive,
         options={"lags": 2},
+    ),
+    "vector-autoregressive": Example(
+        lambda: e.VectorAutoregressive([[0, 0], [0.5, 0]], TURNS[:, None], COVARIANCES), _rotation
+    ),
+    "regression": Example(
+        lambda: e.Regression(SLOPES, [0, 0.5], [1, 0.5]),
+        lambda x: stats.norm.logpdf(x[:, :1], x[:, 1:] @ SLOPES.T + [0, 0.5], [1, 0.5]),
+    ),
+    "logistic-regression": Example(
+        lambda: e.LogisticRegression(SLOPES, [-1, 1]),
+        lambda x: stats.bernoulli.logpmf(x[:, :1], special.expit(x[:, 1:] @ SLOPES.T + [-1, 1])),
+    ),
+    "multinomial": Example(
+        lambda: e.Multinomial(SHARES[::-1], trials=5),
+        lambda x: stats.multinomial.logpmf(x[:, None], 5, SHARES[::-1]),
+    ),
+    "zero-inflated": Example(
+        lambda: e.ZeroInflated(e.Poisson([2, 12]), [0.1, 0.4]), _zero_inflated
     ),
     "channels": Example(
         lambda: e.Channels(e.Gamma([1, 6], [1, 2]), e.Categorical([[0.8, 0.2], [0.3, 0.7]])),

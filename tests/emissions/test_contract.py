@@ -35,7 +35,7 @@ def test_inference_agrees_with_scipy_and_the_model_file_with_the_model(name, tmp
     sizes = model.emission.alphabets()
     symbols = [list("abc"[:size]) or None for size in sizes] if any(sizes) else None
     bs.files.write_model(
-        bs.files.NamedModel(model, ["x", "y"], list("uv"[: len(sizes)]), symbols),
+        bs.files.NamedModel(model, ["x", "y"], list("uvw"[: len(sizes)]), symbols),
         tmp_path / "m.json",
     )
     jax.tree.map(assert_array_equal, bs.files.read_model(tmp_path / "m.json").model, model)
@@ -65,9 +65,10 @@ def test_gaps_streams_and_selection(name):
 def test_every_learner_recovers_the_parameters(name):
     example, (states, obs) = EXAMPLES[name], simulated(name, 4000)
     truth, options = example.model(), {}
-    obs[
-        np.random.default_rng(0).random(obs.shape[: 1 if name == "classifier" else None]) < 0.02
-    ] = np.nan
+    only_whole_sites = name in ("classifier", "multinomial")
+    obs[np.random.default_rng(0).random(obs.shape[: 1 if only_whole_sites else None]) < 0.02] = (
+        np.nan
+    )
     if example.source:  # only the chain has true values
         fitted, options = bs.fit_em(truth, obs, labels=states).model, {"labels": states}
     else:
@@ -105,10 +106,16 @@ def test_residuals_are_standard_normal_or_refused_with_the_reason(name):
             with pytest.raises(ValueError, match=r"law of the"):
                 call()
         return
-    for z in np.reshape(bs.residuals(model, obs, key=jax.random.key(1)), (3000, -1))[2:].T:
+    if not model.emission.defines("cdf"):
+        with pytest.raises(ValueError, match="cannot give residuals"):
+            bs.residuals(model, obs, key=KEY)
+        return
+    responses = len(model.emission.alphabets()) - model.emission.num_inputs
+    residuals = np.reshape(bs.residuals(model, obs, key=jax.random.key(1)), (3000, -1))
+    for z in residuals[2:, :responses].T:
         assert stats.kstest(z, "norm").pvalue > 1e-3
         assert abs(np.corrcoef(z[1:], z[:-1])[0, 1]) < 0.07
-    assert len(bs.plots.check(model, obs).axes) == 1 + 3 * len(model.emission.alphabets())
+    assert len(bs.plots.check(model, obs).axes) == 1 + 3 * responses
 
 
 @pytest.mark.parametrize(
