@@ -21,6 +21,7 @@ from bshmm_jax.learning.criteria import count_parameters
 from bshmm_jax.learning.em import MAX_STEPS, TOLERANCE, baum_welch
 from bshmm_jax.learning.initialise import Recipe, prepared, start
 from bshmm_jax.learning.objective import Method, Objective, observed_sites
+from bshmm_jax.learning.outliers import screened
 from bshmm_jax.learning.parameters import family_names
 from bshmm_jax.learning.priors import Prior
 from bshmm_jax.learning.results import Fit, checked_tolerance, reported, warn
@@ -155,6 +156,7 @@ def fit(
     channels: bool | None = None,
     components: int = 2,
     lags: int = 1,
+    keep_outliers: bool = False,
     prior: Prior | None = None,
     method: Method = "baum_welch",
     max_steps: int = MAX_STEPS,
@@ -176,6 +178,8 @@ def fit(
         channels: whether the last axis of `obs` holds channels rather than sites. For an array that
             is tall and narrow, and so could be either, this or `lengths` must be given.
         components, lags: for `GaussianMixture` and `Autoregressive`.
+        keep_outliers: whether to learn from the few readings that lie far from all others, such as
+            -9999. By default they are gaps, in the log-likelihood too, and a warning counts them.
 
     >>> import jax, bshmm_jax as bs
     >>> truth = bs.GaussianHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], mean=[5, 1], std=[1, 1])
@@ -195,6 +199,7 @@ def fit(
         components=components,
         lags=lags,
     )
+    problem = problem if keep_outliers else screened(problem)
     objective = Objective.of(problem, (), prior, method)
     restarts, max_steps = whole_number(restarts, "restarts"), whole_number(max_steps, "max_steps")
     result, ok = best_fit(key, recipe, objective, restarts, tol, max_steps)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bshmm_jax._arrays import AnyArray, is_traced
+from bshmm_jax._arrays import AnyArray, first_index, is_traced, real_sites
+from bshmm_jax.inference.problem import Problem
+from bshmm_jax.learning.results import warn
 
 # What loggers and archives write where they have no reading.
 FILL_VALUES = (-99.0, -99.9, -99.99, -999.0, -999.25, -999.9, -999.99, -9999.0, -9999.9, -32768.0)
@@ -73,3 +75,29 @@ def _lasting_range(xp: Any, obs: Any, pooled: dict[str, Any]) -> tuple[Any, Any]
     low = ceilings.min(**pooled, where=enough, initial=np.inf)
     high = floors.max(**pooled, where=enough, initial=-np.inf)
     return xp.minimum(low, high), xp.maximum(low, high)
+
+
+def screened(problem: Problem) -> Problem:
+    """`problem` with gaps for its outliers, and a warning that counts them if it is concrete."""
+    like, data, shape = problem.model, problem.data, problem.shape
+    if like.num_symbols or (family := like.emission_family()).names_states:
+        return problem
+    xp: Any = jnp if is_traced(data) else np
+    given = xp.asarray(problem.arguments["obs"])
+    inside = xp.asarray(real_sites(data.lengths, shape))[..., None]
+    inside = inside & np.equal(family.alphabets(), 0).reshape(*[1] * len(shape), -1)
+    readings = xp.where(inside, given.reshape(*shape, -1), xp.nan)
+    wild = outliers(readings, data.labels, like.num_states)
+    if xp is np:
+        if not wild.any():
+            return problem
+        first = first_index(wild.reshape(given.shape))
+        warn(
+            f"set aside {wild.sum():,} reading(s) far from all others, first "
+            f"obs{list(first)} = {given[first]:g}",
+            "if they are real, pass keep_outliers=True",
+            2,
+        )
+    wild = wild if family.reads_gaps else wild | wild.any(-1, keepdims=True)
+    obs = xp.where(wild.reshape(data.obs.shape), xp.nan, data.obs)
+    return problem._replace(data=data._replace(obs=obs))

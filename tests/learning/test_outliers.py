@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+import bshmm_jax as bs
 from bshmm_jax.learning.outliers import outliers
 
 STATES = np.arange(1000) // 40 % 2
@@ -49,3 +50,11 @@ def test_traced_readings_give_the_same_outliers():
     obs = np.stack([SIGNAL, SIGNAL[::-1]], -1).reshape(4, 250, 2).astype(np.float32)
     obs[1, 7, 0], obs[3, 9, 1] = -999.9, 30
     assert np.argwhere(jax.jit(outliers)(obs)).tolist() == [[1, 7, 0], [3, 9, 1]]
+
+
+def test_a_fill_value_takes_a_state_of_a_fit_only_on_request():
+    obs = np.where(np.arange(1000) % 90 == 50, -9999, SIGNAL)
+    with pytest.warns(bs.FitWarning, match=r"set aside 11 .*obs\[50\] = -9999"):
+        model = bs.fit(jax.random.key(0), bs.GaussianHMM, obs).model
+    np.testing.assert_allclose(model.mean, [0, 1], atol=0.03)
+    assert bs.fit(jax.random.key(0), bs.GaussianHMM, obs, keep_outliers=True).model.mean[0] < -9000
