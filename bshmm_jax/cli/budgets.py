@@ -11,7 +11,7 @@ from bshmm_jax.cli.options import MAX_BUDGET, say
 from bshmm_jax.cli.reports import picture
 from bshmm_jax.files.words import as_number, counted
 from bshmm_jax.inference.problem import Problem
-from bshmm_jax.labelling.engine import Engine
+from bshmm_jax.labelling.loop import LabellingLoop
 from bshmm_jax.selection.planning import Decoder, Planner
 
 _POINTS = 12
@@ -27,16 +27,16 @@ def share_of(target: str) -> float:
     return share
 
 
-def expected_error(engine: Engine) -> Callable[[int], float]:
+def expected_error(loop: LabellingLoop) -> Callable[[int], float]:
     """The share of wrong rows that the best batch of each size is expected to leave."""
-    recording, estimate, batch = engine.recording, engine.estimate, engine.recording.whole
-    data = batch.gather(recording.obs), batch.gather(estimate.answers["state"]), batch.lengths
-    decoder: Decoder = "sitewise" if engine.learner.decodes_sitewise else "map"
+    recording, estimate, batch = loop.recording, loop.estimate, loop.recording.whole
+    data = batch.gather(recording.obs), batch.gather(estimate.labels), batch.lengths
+    decoder: Decoder = "sitewise" if loop.learner.decodes_sitewise else "map"
     planner = Planner(
         Problem.of(estimate.fitted.model, *data),
         decoder,
         None,
-        ~batch.gather(engine.open_sites()),
+        ~batch.gather(loop.open_sites()),
         None,
     )
     errors = float(np.sum(np.asarray(planner.wrong), dtype=np.float64))
@@ -47,13 +47,13 @@ def expected_error(engine: Engine) -> Callable[[int], float]:
     )
 
 
-def _most(engine: Engine) -> int:
-    return min(MAX_BUDGET, int(engine.open_sites().sum()))
+def _most(loop: LabellingLoop) -> int:
+    return min(MAX_BUDGET, int(loop.open_sites().sum()))
 
 
-def needed(engine: Engine, error: Callable[[int], float], share: float) -> int:
+def needed(loop: LabellingLoop, error: Callable[[int], float], share: float) -> int:
     """The smallest budget that reaches `share`, with the audit's questions on top."""
-    low, high = -1, _most(engine)
+    low, high = -1, _most(loop)
     if error(high) > share:
         raise ValueError(
             f"even {counted(high, 'label')} would leave {error(high):.2%} error; "
@@ -62,7 +62,11 @@ def needed(engine: Engine, error: Callable[[int], float], share: float) -> int:
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if error(middle) <= share else (middle, high)
-    audits = int(np.ceil(high * engine.audit / (1 - engine.audit))) if engine.audit < 1 else 0
+    audits = (
+        int(np.ceil(high * loop.policy.audit / (1 - loop.policy.audit)))
+        if loop.policy.audit < 1
+        else 0
+    )
     more = f", and {audits:,} more are for the audit" if audits else ""
     say(
         f"{counted(high, 'label')} should take the error "
@@ -76,14 +80,14 @@ def needed(engine: Engine, error: Callable[[int], float], share: float) -> int:
 
 
 def draw(
-    engine: Engine, error: Callable[[int], float], budget: int, share: float | None, out: Path
+    loop: LabellingLoop, error: Callable[[int], float], budget: int, share: float | None, out: Path
 ) -> str:
     sizes = np.unique(
-        np.linspace(0, min(max(2 * budget, 10), _most(engine)), _POINTS).round().astype(int)
+        np.linspace(0, min(max(2 * budget, 10), _most(loop)), _POINTS).round().astype(int)
     )
     with picture(out, (5.6, 4)) as figure:
         errors = [error(size) for size in sizes.tolist()]
         bs.plots.budget(
-            sizes, errors, target=share, estimate=engine.error_estimate(), ax=figure.subplots()
+            sizes, errors, target=share, estimate=loop.error_estimate, ax=figure.subplots()
         )
     return f"wrote {out}"

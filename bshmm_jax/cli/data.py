@@ -33,15 +33,16 @@ def decode(
     another state would do as well).
     """
     from bshmm_jax.cli import inputs, reports
+    from bshmm_jax.labelling.tables import decoded_table
 
     inputs.check_targets(source, knowledge, out, plot)
-    loop = inputs.loop_of(source, knowledge)
-    inputs.check_table_target(out, loop.table, len(loop.table))
-    engine = inputs.engine_of(loop, inputs.known_of(source, loop), Asking(seed=seed))
-    reports.standing(loop, engine, knowledge.save_model, forecast=True)
+    recording = inputs.recording_of(source, knowledge)
+    inputs.check_table_target(out, recording.table, len(recording.table))
+    loop = inputs.loop_of(source, recording, Asking(seed=seed))
+    reports.report(loop, knowledge.save_model, expected=True)
     if plot:
-        say(reports.draw_chain(loop, engine.estimate, plot))
-    reports.write(loop.decoded_table(engine.estimate), out, loop.table)
+        say(reports.draw_chain(loop, plot))
+    reports.write(decoded_table(loop), out, recording.table)
 
 
 @grouped
@@ -77,17 +78,17 @@ def suggest(
             "--target finds the smallest batch, so its strategy is optimal; leave --strategy out"
         )
     inputs.check_targets(source, knowledge, out, plot)
-    loop = inputs.loop_of(source, knowledge)
-    inputs.check_table_target(out, loop.table, budget or 0)
+    recording = inputs.recording_of(source, knowledge)
+    inputs.check_table_target(out, recording.table, budget or 0)
     asking = asking._replace(strategy=Strategy.optimal) if target else asking
-    engine = inputs.engine_of(loop, inputs.known_of(source, loop), asking)
-    reports.standing(loop, engine, knowledge.save_model)
+    loop = inputs.loop_of(source, recording, asking)
+    reports.report(loop, knowledge.save_model)
     if target or plot:
-        error = budgets.expected_error(engine)
-        budget = budget if share is None else budgets.needed(engine, error, share)
+        error = budgets.expected_error(loop)
+        budget = budget if share is None else budgets.needed(loop, error, share)
         if plot:
-            say(budgets.draw(engine, error, budget or 0, share, plot))
-    reports.write(reports.form(loop, engine, budget or 0, source.obs[0]), out, loop.table)
+            say(budgets.draw(loop, error, budget or 0, share, plot))
+    reports.write(reports.form(loop, budget or 0, source.obs[0]), out, recording.table)
 
 
 @grouped
@@ -168,21 +169,21 @@ def evaluate(
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.files.words import counted
     from bshmm_jax.labelling.replay import replay
-    from bshmm_jax.labelling.tables import answers_in
+    from bshmm_jax.labelling.tables import learner_for, loop_on
 
     inputs.check_targets(source, knowledge, out, plot)
-    loop = inputs.loop_of(source, knowledge)
-    inputs.check_table_target(out, loop.table, 0)
-    answers, states = answers_in(inputs.known_of(source, loop)), loop.true_states(truth)
-    (default, audit), learner = inputs.policy_of(loop, None, audit), loop.learner(seed)
-    curves = {}
-    for name in dict.fromkeys(map(str, strategy or ())) or [default, "entropy", "random"]:
-        engine = loop.start(learner, answers, name, audit, seed, truth=states, exclude=states < 0)
-        curves[name] = list(replay(engine, budget, rounds or (5 if loop.model is None else 1)))
+    recording = inputs.recording_of(source, knowledge)
+    inputs.check_table_target(out, recording.table, 0)
+    known, states = inputs.known_of(source, recording), recording.true_states(truth)
+    learner, curves = learner_for(recording, seed), {}
+    for wanted in dict.fromkeys(strategy or (None, "entropy", "random")):
+        loop = loop_on(recording, known, wanted, audit, seed, truth=states, learner=learner)
+        name = loop.policy.strategy
+        curves[name] = list(replay(loop, budget, rounds or (5 if recording.model is None else 1)))
         last = curves[name][-1]
         say(f"{name}: {last.error:.2%} error after {counted(last.labels, 'label')}")
-        reports.standing(loop, engine, knowledge.save_model if len(curves) == 1 else None)
+        reports.report(loop, knowledge.save_model if len(curves) == 1 else None)
     say(reports.calibration(curves[name][0]))
     if plot:
         say(reports.draw_curves(curves, plot))
-    reports.write(reports.curves_table(curves), out, loop.table)
+    reports.write(reports.curves_table(curves), out, recording.table)

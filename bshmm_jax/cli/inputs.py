@@ -11,9 +11,8 @@ from bshmm_jax.files.labels import Known, merge
 from bshmm_jax.files.named import two_symbols
 from bshmm_jax.files.words import name_key, quoted
 from bshmm_jax.files.writing import check_fits, free_name
-from bshmm_jax.labelling.engine import Engine
-from bshmm_jax.labelling.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY
-from bshmm_jax.labelling.tables import TableLoop, answers_in
+from bshmm_jax.labelling.loop import LabellingLoop
+from bshmm_jax.labelling.tables import TableRecording, loop_on
 
 
 def check_targets(
@@ -73,7 +72,7 @@ def label_files(source: Source, table: Table) -> list[Labels]:
     return files
 
 
-def loop_of(source: Source, knowledge: Knowledge) -> TableLoop:
+def recording_of(source: Source, knowledge: Knowledge) -> TableRecording:
     names, file, q, eps = knowledge.names, knowledge.model_file, knowledge.q, knowledge.eps
     if (names is not None) + bool(file) + (q is not None or eps is not None) != 1 or (
         q is None
@@ -85,24 +84,18 @@ def loop_of(source: Source, knowledge: Knowledge) -> TableLoop:
     table = table_of(source)
     if names is not None:
         states = [name.strip() for name in names.split(",")]
-        return TableLoop.of_names(table, source.obs, source.sequence, states, knowledge.kind)
+        return TableRecording.of_names(table, source.obs, source.sequence, states, knowledge.kind)
     if file:
         named = read_model(file)
     else:
         symbols = two_symbols(table, source.obs)
         named = NamedModel(bs.BinarySymmetricHMM(q, eps), symbols, source.obs, [symbols])  # type: ignore[arg-type]
-    return TableLoop.of_model(table, source.obs, source.sequence, named)
+    return TableRecording.of_model(table, source.obs, source.sequence, named)
 
 
-def known_of(source: Source, loop: TableLoop) -> Known:
-    return merge(loop.table, label_files(source, loop.table), loop.names)
+def known_of(source: Source, recording: TableRecording) -> Known:
+    return merge(recording.table, label_files(source, recording.table), recording.names)
 
 
-def policy_of(loop: TableLoop, strategy: str | None, audit: float | None) -> tuple[str, float]:
-    defaults = (DEFAULT_STRATEGY, DEFAULT_AUDIT) if loop.model is None else ("gain", 0.0)
-    return str(strategy or defaults[0]), defaults[1] if audit is None else audit
-
-
-def engine_of(loop: TableLoop, known: Known, asking: Asking) -> Engine:
-    policy = policy_of(loop, asking.strategy, asking.audit)
-    return loop.start(loop.learner(asking.seed), answers_in(known), *policy, asking.seed)
+def loop_of(source: Source, recording: TableRecording, asking: Asking) -> LabellingLoop:
+    return loop_on(recording, known_of(source, recording), *asking)

@@ -1,22 +1,25 @@
 """The dialogue of `bshmm label`."""
 
 import contextlib
-import shutil
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.cli import inputs
 from bshmm_jax.cli.options import Asking, Knowledge, Source, say
-from bshmm_jax.files import read_labels, write_model
+from bshmm_jax.files import write_model
 from bshmm_jax.files.answers import AnswerFile
-from bshmm_jax.files.labels import DONT_KNOW, merge
+from bshmm_jax.files.labels import DONT_KNOW
 from bshmm_jax.files.words import Lookup, counted, listed, printable
-from bshmm_jax.labelling.dialogue import Session
-from bshmm_jax.labelling.table_session import TableSession
+from bshmm_jax.labelling.session import Session
+from bshmm_jax.labelling.stores import LabelFiles
+from bshmm_jax.labelling.tables import loop_on, named_model
 
 _CONTEXT_ROWS = 4
 _CELL_WIDTH = 24
@@ -26,19 +29,17 @@ _AHEAD = 20
 
 def session_of(
     source: Source, knowledge: Knowledge, asking: Asking, target: Path, web: bool
-) -> TableSession:
+) -> Session:
     """A session that adds its answers to `target`, and knows those that are there already."""
     inputs.check_targets(source._replace(labels=[]), knowledge, target)
-    loop = inputs.loop_of(source, knowledge)
-    table, names = loop.table, loop.names
+    recording = inputs.recording_of(source, knowledge)
+    table, names = recording.table, recording.names
     file = AnswerFile(target, table, names, obs=str(table.column(source.obs[0]).name))
     others = [path for path in source.labels or [] if path.resolve() != target.resolve()]
-    earlier = inputs.label_files(source._replace(labels=others), table)
-    known = merge(table, earlier + ([read_labels(target, table)] if file.answers() else []), names)
-    elsewhere = merge(table, earlier, names).states != MISSING
-    return TableSession(
-        loop, inputs.engine_of(loop, known, asking), file, elsewhere, _AHEAD if web else 1
-    )
+    store = LabelFiles(file, inputs.label_files(source._replace(labels=others), table))
+    loop = loop_on(recording, store.known(), *asking)
+    loop.keep_in(store)
+    return Session(loop, names, _AHEAD if web else 1)
 
 
 @contextlib.contextmanager
@@ -51,10 +52,10 @@ def leaving(session: Session, save_model: Path | None) -> Iterator[None]:
         raise
     finally:
         if save_model:
-            write_model(session.named_model(), save_model)
+            write_model(named_model(session.loop), save_model)
     print(f"Added {counted(session.answered, 'answer')} to {session.path}.")
-    if session.view.error.audits:
-        say(str(session.view.error))
+    if len(session.log.audits):
+        say(str(session.loop.error_estimate))
 
 
 class Interview:
@@ -62,16 +63,20 @@ class Interview:
 
     def __init__(self, session: Session) -> None:
         self._session, self._model_name = session, "the given model"
-        self._observed = [session.table.column(name).name for name in session.columns]
+        self._observed = [session.table.column(name).name for name in session.recording.columns]
+        self._console = Console(markup=False, emoji=False, highlight=False)
 
     def run(self, budget: int | None) -> None:
         session = self._session
-        known = int((session.labels != MISSING).sum())
+        known = int((session.log.labels != MISSING).sum())
         print(f"{counted(known, 'label')} so far. Each answer is saved to {session.path} at once.")
         print("Type a state, or ? if you cannot tell; skip (or Enter), undo or quit.")
         while True:
-            for refusal in session.refresh() if session.stale else []:
-                print(refusal)
+            session.sync()
+            if session.stale:
+                session.refresh()
+            for notice in session.take_notices():
+                print(notice)
             if self._model_name != session.view.model_name:
                 self._model_name = session.view.model_name
                 say(f"model: {self._model_name}")
@@ -86,7 +91,7 @@ class Interview:
     def _ask(self, position: int) -> bool:
         """Deals with one row, and returns whether to go on."""
         session, names = self._session, self._session.names
-        print(f"\n{self._context(position)}")
+        self._show(position)
         choices = printable("/".join(names))
         while True:
             try:
@@ -96,7 +101,7 @@ class Interview:
                 return False
             word, state = typed.strip().lower(), Lookup(names)(typed)
             if state is not None or word == DONT_KNOW:
-                session.answer(position, state)
+                session.answer(position, state, question=position)
             elif word in ("", "s", "skip"):
                 session.skip(position)
             elif word in ("q", "quit"):
@@ -109,41 +114,29 @@ class Interview:
                 continue
             return True
 
-    def _context(self, position: int) -> str:
+    def _show(self, position: int) -> None:
         """The rows around `position` in the columns that fit, then its cells in the others."""
-        session, width = self._session, shutil.get_terminal_size().columns
+        session, console = self._session, self._console
         rows = session.recording.sequence_of(position)
-        at = int(np.searchsorted(rows, position))
+        at = int(np.argmax(rows == position))
         rows = rows[max(0, at - _CONTEXT_ROWS) : at + _CONTEXT_ROWS + 1]
         cells = session.table.cells.iloc[rows]
-        labels = ["" if k == MISSING else session.names[k] for k in session.labels[rows]]
-        numbers = [
-            f"{'>' if row == position else ' '} {number}"
-            for row, number in zip(rows, cells.index, strict=True)
-        ]
-        first, last = _column("  row", numbers), _column("label", labels)
-        columns = [_column(str(name), list(column)) for name, column in cells.items()]
-        shown = [name in self._observed for name in cells.columns]
-        room = (
-            width
-            - len(first[0] + last[0])
-            - sum(len(c[0]) for c, s in zip(columns, shown, strict=True) if s)
+        marks = np.where(rows == position, "> ", "  ")
+        first = ["  row", *(mark + str(row) for mark, row in zip(marks, cells.index, strict=True))]
+        last = ["label", *("" if k < 0 else session.names[k] for k in session.log.labels[rows])]
+        columns = [first, *([name, *column] for name, column in cells.items()), last]
+        columns = [[printable(str(cell)) for cell in column] for column in columns]
+        widths = np.minimum([max(map(cell_len, column)) for column in columns], _CELL_WIDTH) + 2
+        needed = np.array([True, *cells.columns.isin(self._observed), True])
+        fits = needed | (np.cumsum(widths * ~needed) <= console.width - widths[needed].sum())
+        titles, *lines = zip(*(columns[i] for i in np.flatnonzero(fits)), strict=True)
+        heads = (Column(title, max_width=_CELL_WIDTH, no_wrap=True) for title in titles)
+        table = Table(*heads, box=None, pad_edge=False)
+        for line in lines:
+            table.add_row(*line)
+        here = 1 + int(np.argmax(rows == position))
+        others = Text(
+            "  ".join(f"{columns[i][0]}={columns[i][here]}" for i in np.flatnonzero(~fits))
         )
-        others = []
-        for place, column in enumerate(columns):
-            if not shown[place] and (room := room - len(column[0])) < 0:
-                cell = str(session.table.cells.iloc[position, place])
-                others.append(f"{cells.columns[place]}={cell}")
-            else:
-                shown[place] = True
-        kept = [column for column, show in zip(columns, shown, strict=True) if show]
-        lines = ["".join(parts).rstrip() for parts in zip(first, *kept, last, strict=True)]
-        return "\n".join([*lines, *textwrap.wrap(printable("  ".join(others)), width, max_lines=5)])
-
-
-def _column(title: str, cells: list[str]) -> list[str]:
-    texts = [
-        printable(text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "...")
-        for text in (title, *cells)
-    ]
-    return [text.ljust(max(map(len, texts)) + 2) for text in texts]
+        others.truncate(5 * console.width, overflow="ellipsis")
+        console.print("", table, *filter(None, [others]), sep="\n")

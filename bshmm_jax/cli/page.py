@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from bshmm_jax.cli.options import Asking, Knowledge, NoBrowser, Port, Seed, Source
 
 if TYPE_CHECKING:
-    from bshmm_jax.labelling.dialogue import Session
+    from bshmm_jax.labelling.session import Session
 
 
 def open_page(session: "Session", port: int, no_browser: bool, **options: Any) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,11 @@ from bshmm_jax.cli.options import say
 from bshmm_jax.files import Table, label_form, write_model, write_table
 from bshmm_jax.files.words import counted, listed
 from bshmm_jax.files.writing import replacing
-from bshmm_jax.labelling.answers import Asked
-from bshmm_jax.labelling.engine import Engine, Estimate
 from bshmm_jax.labelling.fitting import Fitted
+from bshmm_jax.labelling.log import Asked
+from bshmm_jax.labelling.loop import LabellingLoop
 from bshmm_jax.labelling.replay import Point
-from bshmm_jax.labelling.tables import TableLoop
+from bshmm_jax.labelling.tables import named_model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,48 +33,47 @@ def write(frame: pd.DataFrame, out: Path | None, like: Table) -> None:
         say(f"wrote {out}")
 
 
-def standing(
-    loop: TableLoop, engine: Engine, save_model: Path | None, forecast: bool = False
-) -> None:
+def report(loop: LabellingLoop, save_model: Path | None, expected: bool = False) -> None:
     """Says which model was chosen, and how wrong its decoding is."""
-    estimate = engine.estimate
-    if loop.model is None:
-        labels = int((estimate.answers["state"] >= 0).sum())
+    recording: Any = loop.recording
+    estimate = loop.estimate
+    if recording.model is None:
+        labels = int((estimate.labels >= 0).sum())
         basis = (
             f"chosen by {counted(labels, 'label')}"
             if labels
             else "with no labels yet, its states' names are a guess"
         )
         say(f"model: {estimate.fitted.name} ({basis})")
-    if forecast:
+    if expected:
         wrong = estimate.doubt().sum(dtype=np.float64)
-        say(f"the model expects {wrong:,.1f} of {counted(len(loop.table), 'row')} to be wrong")
-    if engine.audit or (estimate.answers["asked"] == Asked.AUDIT).any():
-        say(str(engine.error_estimate()))
+        say(f"the model expects {wrong:,.1f} of {counted(len(recording), 'row')} to be wrong")
+    if loop.policy.audit or (estimate.log.asked == Asked.AUDIT).any():
+        say(str(loop.error_estimate))
     if save_model:
-        write_model(loop.named_model(estimate), save_model)
+        write_model(named_model(loop), save_model)
         say(f"wrote {save_model}")
 
 
-def form(loop: TableLoop, engine: Engine, budget: int, obs: str) -> pd.DataFrame:
+def form(loop: LabellingLoop, budget: int, obs: str) -> pd.DataFrame:
     """The label file that asks the next questions."""
-    questions, chance = engine.questions(budget), 1 / max(int(engine.open_sites().sum()), 1)
-    decoded = (loop.names[state] for state in engine.estimate.path[questions.sites])
+    recording: Any = loop.recording
+    questions = loop.questions(budget)
     audit = [
-        (chance, name) if why == Asked.AUDIT else None
-        for name, why in zip(decoded, questions.asked, strict=True)
+        (chance, recording.names[decoded]) if chance else None
+        for chance, decoded in questions[["chance", "decoded"]].tolist()
     ]
     rows = label_form(
-        loop.table,
-        questions.sites,
-        engine.errors_removed(questions),
+        recording.table,
+        questions["first"],
+        questions["gain"],
         obs=obs,
-        audit=audit if engine.audit else None,
+        audit=audit if loop.policy.audit else None,
     )
     if len(rows) < budget:
         say(f"only {counted(len(rows), 'row')} left to ask about")
     say(
-        f"fill in column {rows.columns[-1]!r} with one of {listed(loop.names)}, "
+        f"fill in column {rows.columns[-1]!r} with one of {listed(recording.names)}, "
         "or ? if you cannot tell"
     )
     return rows
@@ -120,19 +119,21 @@ def draw_check(fitted: Fitted, out: Path) -> str:
     return f"wrote {out}"
 
 
-def draw_chain(loop: TableLoop, estimate: Estimate, out: Path) -> str:
+def draw_chain(loop: LabellingLoop, out: Path) -> str:
     """Draws the stretch around the least certain row, and says which rows those are."""
+    recording: Any = loop.recording
+    estimate = loop.estimate
     position = int(estimate.doubt().argmax())
-    rows = loop.recording.sequence_of(position)
+    rows = recording.sequence_of(position)
     at = int(np.searchsorted(rows, position))
     start = max(0, min(at - _ROWS_DRAWN // 2, len(rows) - _ROWS_DRAWN))
     stop = min(start + _ROWS_DRAWN, len(rows))
-    numbers = loop.table.cells.index[rows]
+    numbers = recording.table.cells.index[rows]
     with picture(out, (10, 4.8)) as figure:
         ax, obs, labels = (
             figure.subplots(),
-            loop.recording.obs[rows],
-            estimate.answers["state"][rows],
+            recording.obs[rows],
+            estimate.labels[rows],
         )
         bs.plots.chain(
             estimate.fitted.model,
@@ -140,7 +141,7 @@ def draw_chain(loop: TableLoop, estimate: Estimate, out: Path) -> str:
             labels=labels,
             start=start,
             stop=stop,
-            names=loop.names,
+            names=recording.names,
             ax=ax,
         )
         ticks = np.unique(np.linspace(start, stop - 1, 6).round().astype(int))

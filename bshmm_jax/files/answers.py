@@ -1,23 +1,22 @@
 """Keeping a person's labels safe: saving them as they come, and never writing over them."""
 
 import codecs
-import contextlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import numpy as np
 import pandas as pd
 
 from bshmm_jax.files._exports import without_header
 from bshmm_jax.files._grid import NoSuchColumnError, as_utf8, read_bytes, records
-from bshmm_jax.files.labels import Answer, answers_by_row, label_form, locate
+from bshmm_jax.files.atomic import locked, replacing
+from bshmm_jax.files.labels import Answer, Labels, answers_by_row, label_form, locate
 from bshmm_jax.files.table import Table, parse_table
 from bshmm_jax.files.words import name_key, word_key
-from bshmm_jax.files.writing import PREFIX, csv_text, delimiters, free_name, replacing, text_rows
+from bshmm_jax.files.writing import PREFIX, csv_text, delimiters, free_name, text_rows
 
 
 class _Line(NamedTuple):
@@ -28,149 +27,127 @@ class _Line(NamedTuple):
 class AnswerFile:
     """A text label file that is being filled in, with `label_form`'s columns if it is new.
 
-    Each change is on disk, whole, when its method returns, or raises and leaves the file as it was.
-    It is made to the file as it then stands, so other programs may sort or extend it meanwhile.
+    Its layout, its other lines and the remarks beside its answers stay as they are.
+
+    Attributes:
+        labels: what it held when it was last loaded; None if it was empty.
     """
 
     def __init__(self, path: Path, table: Table, names: Sequence[str], *, obs: str) -> None:
-        self.path, self._table, self._names, self._obs = path, table, names, obs
+        self.path, self.table, self.names, self.obs = path, table, names, obs
+        # The cells of lines that are gone, by their first position, in case they come back.
+        self._former: dict[int, dict[str, str]] = {}
         self._lines: list[_Line] = []
-        self._content: bytes | None = None
-        # For each change: the columns at the time, and the lines that it removed and added.
-        self._history: list[tuple[list[str], list[_Line], list[_Line]]] = []
-        self._refresh()
+        self._columns: list[str] = []
+        if path.suffix.lower() == ".xlsx" or (path.exists() and not path.is_file()):
+            raise self._not_text()
+        self.load(read_bytes(path) if path.exists() else b"")
 
     def answers(self) -> list[Answer]:
-        """The answers that the file holds."""
-        self._refresh()
         return [line.answer for line in self._lines if line.answer]
 
-    def add(self, answer: Answer, gain: float = math.nan) -> None:
-        """Labels rows, in place of any earlier labels. An audit question among them stays one."""
-        self._change(answer.first, answer.last, answer, gain)
+    def add(self, answer: Answer) -> None:
+        """Labels rows in the file as it now stands, in place of any earlier labels."""
+        with locked(self.path):
+            self.load(read_bytes(self.path) if self.path.exists() else b"")
+            self.change([answer], [math.nan])
 
-    def remove(self, first: int, last: int) -> None:
-        """Clears the labels of the positions `first` to `last`."""
-        self._change(first, last, None, math.nan)
-
-    def undo(self) -> None:
-        """Takes back the last `add` or `remove`."""
-        if not self._history:
-            raise ValueError(f"nothing to undo; earlier answers are in {self.path}")
-        with self._editing():
-            columns, removed, added = self._history[-1]
-            for line in added:
-                places = [i for i, each in enumerate(self._lines) if each.answer == line.answer]
-                if not places:
-                    raise ValueError(
-                        f"{self.path} was changed by another program; correct the answer there"
-                    )
-                del self._lines[places[-1]]
-            self._lines += [self._line(_by_name(columns, cells), old) for cells, old in removed]
-        self._history.pop()
-
-    def _change(self, first: int, last: int, new: Answer | None, gain: float) -> None:
-        if not 0 <= first <= last < len(self._table):
-            raise ValueError(f"{first} to {last} are not positions in {len(self._table):,} rows")
-        if new and new.label not in (*self._names, "?"):
-            raise ValueError(f"{new.label!r} is not the name of a state")
-        with self._editing():
-            columns, kept, removed = list(self._columns), [], []
-            added: dict[Answer, dict[str, str]] = {}  # each with the cells that it inherits
-            for line in self._lines:
-                if not (old := line.answer) or old.last < first or last < old.first:
-                    kept.append(line)
-                    continue
-                removed.append(line)
-                cells = _by_name(columns, line.cells)
-                if old.first < first:
-                    added[old._replace(last=first - 1)] = cells
-                elif new and (old.probability or (old.first, old.last) == (first, last)):
-                    end = last if old.first == first else old.first
-                    added[old._replace(last=end, label=new.label)] = cells
-                if last < old.last:
-                    added[Answer(last + 1, old.last, old.label)] = cells
-            if new and (new.probability or new[:3] not in [answer[:3] for answer in added]):
-                added[new] = added.pop(Answer(*new[:3]), {})
-            self._lines = kept
-            lines = [self._written(a, gain if a == new else math.nan, added[a]) for a in added]
-            self._lines += lines
-        self._history.append((columns, removed, lines))
-
-    def _written(self, answer: Answer, gain: float, inherited: dict[str, str]) -> _Line:
-        """The line for `answer`. The file gains the columns without which it would say less."""
-        row, check, audit, end_row = (
-            free_name(self._table, name) for name in ("row", "check", "audit", "end_row")
-        )
-        is_span = answer.last > answer.first
-        facts = (answer.probability, answer.decoded) if answer.probability else None
-        form = label_form(
-            self._table,
-            np.array([answer.first]),
-            np.array([gain]),
-            obs=self._obs,
-            audit=[facts] if facts or is_span else None,
-        )
-        form[form.columns[-1]] = answer.label
-        form.insert(1, end_row, self._table.cells.index[answer.last] if is_span else "")
-        names, cells = text_rows(form, self._decimal)
-        needed = {row: True, check: facts or is_span, audit: facts, end_row: is_span}
-        if not self._columns:
-            self._columns += [n for n in names if n not in (audit, end_row) or needed[n]]
-            self._lines.append(_Line(self._columns))
-        for name in needed:
-            if needed[name] and name_key(name) not in map(name_key, self._columns):
-                self._columns.append(name)
-        return self._line(inherited | _by_name(names, cells), answer)
-
-    def _line(self, cells: dict[str, str], answer: Answer | None) -> _Line:
-        return _Line([cells.get(name_key(name), "") for name in self._columns], answer)
-
-    @contextlib.contextmanager
-    def _editing(self) -> Iterator[None]:
-        """Saves what the block does to `_lines`, while no other `AnswerFile` writes."""
-        real = self.path.resolve()
-        with filelock.FileLock(real.with_name(f".{real.name}.lock")):
-            self._refresh()
-            before, self._content = self._content or b"", None  # so that a failure reads it again
-            yield
-            width = len(self._columns)
-            rows = [c + [""] * (width - len(c)) if answer else c for c, answer in self._lines]
-            mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""  # for Excel
-            content = mark + csv_text(rows, self._separator).encode()
-            with replacing(self.path) as draft:
-                draft.write_bytes(content)
-            self._content = content
-
-    def _refresh(self) -> None:
-        text_only = f"{self.path}: answers are saved as they come, so name a .csv file for them"
-        if self.path.suffix.lower() == ".xlsx" or (self.path.exists() and not self.path.is_file()):
-            raise ValueError(text_only)
-        content = read_bytes(self.path) if self.path.exists() else b""
-        if content == self._content:
+    def load(self, content: bytes) -> None:
+        """Takes `content` for what the file now holds."""
+        self._remember(self._lines)
+        self._mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""  # for Excel
+        self._separator, self._decimal = delimiters(self.path, self.table)
+        self.labels: Labels | None = None
+        self._columns, self._lines = [], []
+        if not content:
             return
-        self._content = None
-        self._columns: list[str] = []
-        self._lines = []
-        self._separator, self._decimal = delimiters(self.path, self._table)
-        if content:
-            needed = [free_name(self._table, "row"), free_name(self._table, "label")]
-            try:
-                file = parse_table(self.path, content, needed)
-            except NoSuchColumnError as error:
-                raise ValueError(f"{error}; save answers to another file with --out") from None
-            if file.separator is None:
-                raise ValueError(text_only)
-            answers = dict(answers_by_row(locate(self._table, file), self._names))
-            self._separator, self._decimal = file.separator, file.decimal or "."
-            self._columns = header = list(file.header)
-            *rows, _ = records(as_utf8(self.path, content), file.separator)
-            # Each copy of the header is the one list `_columns`, and so gains its new columns.
-            self._lines = [
-                _Line(header if cells in (header, header[1:]) else cells, answers.get(row))
-                for row, cells in enumerate(rows, 1)
-            ]
-        self._content = content
+        needed = [free_name(self.table, "row"), free_name(self.table, "label")]
+        try:
+            file = parse_table(self.path, content, needed)
+        except NoSuchColumnError as error:
+            raise ValueError(f"{error}; save answers to another file with --out") from None
+        if file.separator is None:
+            raise self._not_text()
+        self.labels = locate(self.table, file)
+        answers = dict(answers_by_row(self.labels, self.names))
+        self._separator, self._decimal = file.separator, file.decimal or "."
+        self._columns = header = list(file.header)
+        *rows, _ = records(as_utf8(self.path, content), file.separator)
+        # Each copy of the header is the one list `_columns`, and so gains its new columns.
+        self._lines = [
+            _Line(header if cells in (header, header[1:]) else cells, answers.get(row))
+            for row, cells in enumerate(rows, 1)
+        ]
+
+    def change(self, answers: Sequence[Answer], gains: Iterable[float]) -> bytes:
+        """Puts `answers` in the place of what their rows had; an empty label only clears them.
+
+        The caller holds the lock. It returns the new content, or raises and changes nothing.
+        """
+        untouched = np.ones(len(self.table), bool)
+        for answer in answers:
+            untouched[answer.first : answer.last + 1] = False
+        kept, new = [], []
+        for line in self._lines:
+            if not (old := line.answer) or untouched[old.first : old.last + 1].all():
+                kept.append(line)
+                continue
+            self._remember([line])
+            edges = np.diff(untouched[old.first : old.last + 1], prepend=False, append=False)
+            for first, stop in (old.first + np.flatnonzero(edges)).reshape(-1, 2).tolist():
+                rest = old if first == old.first else Answer(first, first, old.label)
+                new.append((rest._replace(last=stop - 1), math.nan, old.first))
+        new += [(x, gain, x.first) for x, gain in zip(answers, gains, strict=True) if x.label]
+        lines = kept + self._lines_for(*zip(*new, strict=True)) if new else kept
+        if not any(line.cells is self._columns for line in lines):
+            lines.insert(0, _Line(self._columns))
+        width = len(self._columns)
+        rows = [cells + [""] * (width - len(cells)) if held else cells for cells, held in lines]
+        content = self._mark + csv_text(rows, self._separator).encode()
+        with replacing(self.path) as draft:
+            draft.write_bytes(content)
+        self._lines = lines
+        return content
+
+    def _lines_for(
+        self, answers: Sequence[Answer], gains: Sequence[float], origins: Sequence[int]
+    ) -> list[_Line]:
+        """New lines. The file gains the columns without which they would say less."""
+        first, last = np.array([answer[:2] for answer in answers]).T
+        audits = [(x.probability, x.decoded) if x.probability else None for x in answers]
+        form = label_form(self.table, first, np.array(gains), obs=self.obs, audit=audits, last=last)
+        form[form.columns[-1]] = [answer.label for answer in answers]
+        names, *rows = text_rows(form, self._decimal)
+        has = {"audit": any(audits), "end_row": (last > first).any()}
+        needed = {free_name(self.table, k): x for k, x in has.items()}
+        if not self._columns:
+            self._columns += [name for name in names if needed.get(name, True)]
+        for name, is_needed in {
+            free_name(self.table, "check"): any(has.values()),
+            **needed,
+        }.items():
+            if is_needed and name_key(name) not in map(name_key, self._columns):
+                self._columns.append(name)
+        keys = list(map(name_key, self._columns))
+        filled = (
+            self._former.get(origin, {}) | _by_name(names, cells)
+            for origin, cells in zip(origins, rows, strict=True)
+        )
+        return [
+            _Line([cells.get(key, "") for key in keys], answer)
+            for cells, answer in zip(filled, answers, strict=True)
+        ]
+
+    def _remember(self, lines: Iterable[_Line]) -> None:
+        keys = list(map(name_key, self._columns))
+        for cells, answer in lines:
+            if answer:
+                self._former[answer.first] = dict(zip(keys, cells, strict=False))
+
+    def _not_text(self) -> ValueError:
+        return ValueError(
+            f"{self.path}: answers are saved as they come, so name a .csv file for them"
+        )
 
 
 def _by_name(names: Sequence[str], cells: Sequence[str]) -> dict[str, str]:

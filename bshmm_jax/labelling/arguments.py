@@ -1,8 +1,9 @@
-"""The arguments of the labelling loop, checked and in the form that its engine takes."""
+"""The arguments of the labelling loop, checked and laid out by flat site."""
 
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
@@ -17,27 +18,20 @@ from bshmm_jax._arrays import (
     per_site,
     subscript,
 )
+from bshmm_jax.labelling.log import Edits, edits_at, joined
+from bshmm_jax.labelling.questions import Policy
 from bshmm_jax.labelling.recording import Sites
-from bshmm_jax.selection.strategies import STRATEGIES
+from bshmm_jax.selection.budgets import checked_cost, checked_exclude
 
 
-def at_each_site(values: Any, shape: tuple[int, ...]) -> Any:
-    return None if values is None else np.broadcast_to(values, shape).ravel()
-
-
-def check_strategy(strategy: Any, committee: bool, fallible: bool) -> None:
-    """Refuses at once what `select` would refuse only after someone has begun to answer."""
-    if not callable(strategy) and strategy not in STRATEGIES:
-        raise ValueError(
-            f"strategy is {strategy!r}; choose from {', '.join(STRATEGIES)}, or pass a "
-            "function of (model, obs) that scores each site"
-        )
-    if strategy in ("information_gain", "vote_entropy") and not committee:
-        raise ValueError(f"strategy {strategy!r} needs a Committee; see bs.sample_committee")
-    if strategy == "optimal" and committee:
-        raise ValueError('strategy "optimal" takes one model, not a Committee; use "gain"')
-    if strategy == "domains" and fallible:
-        raise ValueError('strategy "domains" needs answers that are right; use "gain"')
+def checked_policy(
+    strategy: Any, key: Any, audit: Any, exclude: Any, cost: Any, shape: tuple[int, ...]
+) -> Policy:
+    rule = "it is a share of the questions, from 0 to 1"
+    share = one_number(audit, "audit", lambda x: (x >= 0) & (x <= 1), rule)
+    at_sites = checked_exclude(exclude, shape), checked_cost(cost, shape)
+    exclude, cost = (x if x is None else np.broadcast_to(x, shape).ravel() for x in at_sites)
+    return Policy(strategy, jax.random.key(0) if key is None else key, float(share), exclude, cost)
 
 
 def checked_mistakes(mistakes: Any, states: int) -> float | None:
@@ -86,6 +80,15 @@ def states_at(
     """A user's state for each site, flat. It is MISSING in the padding, and everywhere for None."""
     values = MISSING if values is None else per_site(values, name, real.shape, real.sum(-1))
     return host_states(np.where(real, values, np.nan), name, count).ravel()
+
+
+def given_labels(labels: Any, real: Bool[np.ndarray, "*batch N"], count: int) -> Edits:
+    states = states_at(labels, "labels", real, count)
+    return joined(edits_at(sites := np.flatnonzero(states != MISSING), states[sites]))
+
+
+def true_states(states: Any, real: Bool[np.ndarray, "*batch N"], count: int) -> Any:
+    return None if states is None else states_at(states, "states", real, count)
 
 
 def answerer(oracle: Any, real: Bool[np.ndarray, "*batch N"], count: int) -> Callable[[int], int]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
-from bshmm_jax.labelling.answers import Answers
 from bshmm_jax.labelling.candidates import Candidates
 from bshmm_jax.labelling.choosing import chosen, rebuilt
-from bshmm_jax.labelling.engine import Estimate, Fitted, Learner
-from bshmm_jax.labelling.recording import Mask, Recording, Sites
+from bshmm_jax.labelling.learner import Estimate, Fitted, Learner
+from bshmm_jax.labelling.log import Log
+from bshmm_jax.labelling.recording import Mask, Sites
 
 DEFAULT_STRATEGY = "marginal_gain"
 DEFAULT_AUDIT = 0.2
@@ -19,20 +19,17 @@ DEFAULT_AUDIT = 0.2
 
 @dataclass(frozen=True)
 class LabelsFirst(Learner):
-    recording: Recording
     candidates: Candidates
 
     decodes_sitewise = True
 
-    def fit(self, model: Any, answers: Answers, key: PRNGKeyArray) -> Fitted:
-        choice = chosen(self.candidates, self.recording.whole.gather(answers["state"]))
+    def fit(self, model: Any, log: Log, key: PRNGKeyArray) -> Fitted:
+        choice = chosen(self.candidates, self.recording.whole.gather(log.labels))
         return Fitted(choice.model, choice.name)
 
-    def refit(self, fitted: Fitted, labels: Int[np.ndarray, " sites"]) -> Any:
-        return (
-            rebuilt(self.candidates, fitted.name, self.recording.whole.gather(labels))
-            or fitted.model
-        )
+    def refit(self, fitted: Fitted, labels: Int[np.ndarray, " sites"]) -> Fitted:
+        model = rebuilt(self.candidates, fitted.name, self.recording.whole.gather(labels))
+        return fitted._replace(model=model or fitted.model)
 
     @cached_property
     def _members(self) -> list[Sites]:
@@ -47,7 +44,7 @@ class LabelsFirst(Learner):
         A model that the labels have not yet checked has doubts that are not worth asking about.
         Later, only a cluster that has no label comes before them.
         """
-        labelled = estimate.answers["state"] >= 0
+        labelled = estimate.labels >= 0
         rounds = budget if labelled.sum() < len(self._members) else 1
         claims = [
             (-(len(members) ** 0.5) / (held + 0.25), site)

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,18 +23,23 @@ from bshmm_jax._arrays import (
 )
 from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.labelling import arguments
-from bshmm_jax.labelling.answers import Asked, answers_of
 from bshmm_jax.labelling.audit import ErrorEstimate
 from bshmm_jax.labelling.candidates import Candidates
-from bshmm_jax.labelling.engine import Engine, Fitted, Learner, Round
+from bshmm_jax.labelling.history import History, Round
 from bshmm_jax.labelling.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY, LabelsFirst
-from bshmm_jax.labelling.recording import Recording, Sites
+from bshmm_jax.labelling.learner import Estimate, Learner
+from bshmm_jax.labelling.log import CANT_TELL, NO_EDITS, Asked, Edits, Entry, Log, edits_at
+from bshmm_jax.labelling.questions import Picks, Policy, answered_fairly, next_questions
+from bshmm_jax.labelling.recording import NO_SITES, Mask, Recording, Sites
 from bshmm_jax.labelling.relearning import learner_of
 from bshmm_jax.learning.parameters import Names
 from bshmm_jax.learning.priors import Prior
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
-from bshmm_jax.selection.budgets import checked_cost, checked_exclude
+from bshmm_jax.selection.strategies import strategy_of
+
+if TYPE_CHECKING:  # which imports pandas
+    from bshmm_jax.labelling.stores import Store
 
 Index = tuple[np.ndarray, ...]
 
@@ -89,15 +96,20 @@ class LabellingLoop:
     ) -> None:
         values, lengths = as_sequences(obs, "obs", lengths)
         marginals = np.asarray(smooth(model, obs, lengths=lengths).marginals)  # checks the data
-        self._real, self._count = np.asarray(marginals.any(-1)), marginals.shape[-1]
-        recording = Recording.of_array(values, self._real, lengths)
+        real, count = np.asarray(marginals.any(-1)), marginals.shape[-1]
+        doubt = arguments.checked_mistakes(mistakes, count)
         fixed = fixed if isinstance(fixed, str) else list(fixed)
-        self._learning = {"learn": learn, "fixed": fixed, "prior": prior, "sweeps": sweeps}
-        doubt = arguments.checked_mistakes(mistakes, self._count)
-        learner = learner_of(model, recording, doubt, learn, fixed, prior, sweeps)
+        recording = Recording.of_array(values, real, lengths)
         self._start(
-            model, recording, learner, labels, strategy, exclude, cost, doubt, audit, states, key
+            learner_of(model, recording, doubt, learn, fixed, prior, sweeps),
+            model,
+            count,
+            arguments.checked_policy(strategy, key, audit, exclude, cost, real.shape),
+            arguments.given_labels(labels, real, count),
+            arguments.true_states(states, real, count),
         )
+        self.learning = {"learn": learn if callable(learn) else bool(learn), "fixed": fixed}
+        self.learning |= {"prior": prior, "sweeps": int(sweeps), "mistakes": doubt or 0.0}
 
     @classmethod
     def from_data(
@@ -128,69 +140,65 @@ class LabellingLoop:
         >>> bool((loop.decoded != states).mean() < 0.03)
         True
         """
-        self, key = object.__new__(cls), jax.random.key(0) if key is None else key
+        key = jax.random.key(0) if key is None else key
         values, lengths = as_sequences(obs, "obs", lengths)
         candidates = Candidates(key, values, num_states, lengths, channels, kind)
-        self._real = np.asarray(real_sites(candidates.lengths, candidates.shape))
-        self._count = candidates.states
-        self._learning = {"num_states": num_states, "channels": channels, "kind": kind}
-        recording = Recording.of_array(candidates.obs, self._real, lengths)
-        self._start(
-            None,
-            recording,
-            LabelsFirst(recording, candidates),
-            labels,
-            strategy,
-            exclude,
-            cost,
-            None,
-            audit,
-            states,
-            key,
+        real, count = (
+            np.asarray(real_sites(candidates.lengths, candidates.shape)),
+            candidates.states,
         )
+        self = cls.of_learner(
+            LabelsFirst(Recording.of_array(candidates.obs, real, lengths), candidates),
+            None,
+            count,
+            arguments.checked_policy(strategy, key, audit, exclude, cost, real.shape),
+            arguments.given_labels(labels, real, count),
+            arguments.true_states(states, real, count),
+        )
+        self.learning = {"num_states": count, "channels": bool(channels), "kind": kind}
+        return self
+
+    @classmethod
+    def of_learner(cls, *parts: Any) -> Self:
+        """For this package: a loop from the arguments of `_start`, which are checked already."""
+        self = object.__new__(cls)
+        self._start(*parts)
         return self
 
     def _start(
         self,
-        model: Any,
-        recording: Recording,
         learner: Learner,
-        labels: Any,
-        strategy: Any,
-        exclude: Any,
-        cost: Any,
-        mistakes: float | None,
-        audit: Any,
-        states: Any,
-        key: PRNGKeyArray | None,
+        model: Any,
+        num_states: int,
+        policy: Policy,
+        given: Edits,
+        truth: Int[np.ndarray, " sites"] | None,
     ) -> None:
-        real, count = self._real, self._count
-        arguments.check_strategy(strategy, isinstance(model, Committee), mistakes is not None)
-        rule = "it is a share of the questions, from 0 to 1"
-        self._engine = Engine(
-            recording,
-            learner,
-            jax.random.key(0) if key is None else key,
-            strategy,
-            audit=float(one_number(audit, "audit", lambda x: (x >= 0) & (x <= 1), rule)),
-            mistakes=mistakes,
-            exclude=arguments.at_each_site(checked_exclude(exclude, real.shape), real.shape),
-            cost=arguments.at_each_site(checked_cost(cost, real.shape), real.shape),
-            truth=None if states is None else arguments.states_at(states, "states", real, count),
-        )
-        self._offered: dict[int, int] = {}  # why `ask` last named each site that awaits its answer
-        self._engine.start(model, answers_of(arguments.states_at(labels, "labels", real, count)))
+        # Refuses at once what `select` would refuse only after someone has begun to answer.
+        if strategy_of(policy.strategy, model).needs_binary and (learner.mistakes or model is None):
+            raise ValueError(
+                f"strategy {policy.strategy!r} needs a symmetric model, and answers that are "
+                'right; use "gain"'
+            )
+        self.learner, self.recording, self.policy = learner, learner.recording, policy
+        self.num_states, self.shape = num_states, learner.recording.shape
+        self.log, self.revision = Log(len(self.recording), (Entry(given),)), 0
+        self.history = History(learner, model, policy, truth)
+        self.offered = NO_EDITS  # by the last `ask`
+        self.store: Store | None = None
+        self.files_seen: set[str] = set()  # digests of the saved loops that it may replace
+        self._lock = threading.RLock()
+        self.history.estimate(self.log)
+
+    @property
+    def estimate(self) -> Estimate:
+        """All that follows from the answers so far, by flat site. It refits if they are new."""
+        return self.history.estimate(self.log)
 
     @property
     def model(self) -> Any:
         """The model or committee as it now stands."""
-        return self._engine.estimate.fitted.model
-
-    @model.setter
-    def model(self, model: Model | Committee) -> None:
-        engine, old = self._engine, self._engine.estimate
-        estimate = engine.estimated(old.answers, Fitted(model), old.path)
-        engine.progress = engine.progress._replace(estimate=estimate)
+        return self.estimate.fitted.model
 
     @property
     def decoded(self) -> Int[Array, "*batch N"]:
@@ -198,41 +206,35 @@ class LabellingLoop:
 
         It is a MAP path; or for a committee and after `from_data`, each site's likeliest state.
         """
-        return jnp.asarray(self._engine.estimate.path.reshape(self._real.shape))
-
-    @property
-    def path(self) -> Int[Array, "*batch N"]:
-        """The same as `decoded`."""
-        return self.decoded
+        return jnp.asarray(self.estimate.path.reshape(self.shape))
 
     @property
     def marginals(self) -> Float[Array, "*batch N K"]:
         """The posterior of the states."""
-        return jnp.asarray(self._engine.estimate.marginals.reshape(*self._real.shape, -1))
+        return jnp.asarray(self.estimate.marginals.reshape(*self.shape, -1))
 
     @property
     def labels(self) -> Int[Array, "*batch N"]:
         """The answers so far, and MISSING elsewhere."""
-        labels = self._engine.estimate.answers["state"].astype(index_dtype(self._count))
-        return jnp.asarray(labels.reshape(self._real.shape))
+        return jnp.asarray(self.log.labels.astype(index_dtype(self.num_states)).reshape(self.shape))
 
     @property
     def curve(self) -> list[Round]:
         """A `Round` for the start, and one for each `tell`."""
-        return self._engine.progress.curve
+        return [checkpoint.point for checkpoint in self.history.of(self.estimate.log)]
 
     @property
     def expected_errors(self) -> float:
-        """The number of sites at which the model expects `path` to be wrong."""
-        return self.curve[-1].expected_error * int(self._real.sum())
+        """The number of sites at which the model expects `decoded` to be wrong."""
+        return self.estimate.expected_error * int(self.recording.real.sum())
 
     @property
     def error_estimate(self) -> ErrorEstimate:
         """The share of wrong sites as the audit's answers show it, whatever the model expects."""
-        return self._engine.error_estimate()
+        return self.learner.error_estimate(self.estimate)
 
     def ask(self, budget: int = 1, *, min_worth: float | None = None) -> Index:
-        """The next sites to label, best first, as an index: one array for each axis of `path`.
+        """The next sites to label, best first, as an index: one array for each axis of `decoded`.
 
         They are fewer than `budget`, or none, when no more are open or worth asking about. Asking
         again gives the same sites.
@@ -245,34 +247,32 @@ class LabellingLoop:
         least = -np.inf
         if min_worth is not None:
             least = float(one_number(min_worth, "min_worth", lambda x: x >= 0, "it is 0 or more"))
-        questions = self._engine.questions(whole_number(budget, "budget", 0), min_worth=least)
-        self._offered.update(zip(questions.sites.tolist(), questions.asked.tolist(), strict=True))
-        return np.unravel_index(questions.sites, self._real.shape)
+        budget = whole_number(budget, "budget", 0)
+        self.offered, picks = self._questions(self.estimate, budget, NO_SITES, least)
+        return np.unravel_index(picks.sites, self.shape)
 
     def tell(self, sites: Any, answers: Any, *, add: bool = False) -> None:
         """Takes in one answer for each site, and estimates again. If it fails, nothing changes.
 
         Args:
             sites: an index as `ask` gives it, of those sites or any others; for one sequence, also
-                a list. A new answer replaces an old one.
+                a list. A new answer replaces an old one. The audit questions of the last `ask`
+                count if all are answered, or else up to the first question that is left out.
             answers: states, and None, NaN or MISSING for "don't know".
             add: whether these are labels that were not asked for. They count neither as questions
                 nor as audits, and None takes a site's label away.
         """
-        flat = arguments.flat_sites(sites, self._real)
+        flat = arguments.flat_sites(sites, self.recording.real.reshape(self.shape))
         replies = np.atleast_1d(as_array(answers, "answers"))
         if replies.shape != flat.shape:
             raise ValueError(f"answers has shape {replies.shape}, but there are {len(flat)} sites")
-        self._take(flat, arguments.host_states(replies, "answers", self._count), add)
+        self._tell(flat, arguments.host_states(replies, "answers", self.num_states), add)
 
     def undo(self) -> None:
-        """Takes back the last `tell`, or round of `run`, with all that was learned from it."""
-        if not self._engine.progress.history:
+        """Takes back the last `tell`, round of `run` or answer on the page, and all it taught."""
+        if not (own := [entry for entry in self.log.rounds if entry.author is not None]):
             raise ValueError("there is no round to undo")
-        sites = self._engine.progress.history[-1].sites
-        asked = self._engine.estimate.answers["asked"][sites]
-        self._engine.undo()
-        self._offered.update(zip(sites[asked > 0].tolist(), asked[asked > 0].tolist(), strict=True))
+        self.withdraw(own[-1])
 
     def run(
         self, oracle: Any, budget: int, rounds: int = 1, *, min_worth: float | None = None
@@ -286,26 +286,32 @@ class LabellingLoop:
             oracle: an array of each site's answer; or a function, `oracle(site)` or for a batch
                 `oracle(sequence, site)`. None, NaN or MISSING is "don't know".
         """
-        answer = arguments.answerer(oracle, self._real, self._count)
+        answer = arguments.answerer(
+            oracle, self.recording.real.reshape(self.shape), self.num_states
+        )
         left = whole_number(budget, "budget", 0)
         for rounds_left in range(whole_number(rounds, "rounds"), 0, -1):
             index = self.ask(-(-left // rounds_left), min_worth=min_worth)
-            sites = np.ravel_multi_index(index, self._real.shape)
+            sites = np.ravel_multi_index(index, self.shape)
             if not len(sites):
                 break
             replies: list[int] = []
             try:
                 replies.extend(map(answer, sites.tolist()))
             finally:
-                self._take_what_fits(sites[: len(replies)], np.array(replies, int))
+                self._tell_what_fits(sites[: len(replies)], np.array(replies, int))
             left -= len(sites)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes everything but the observations and your own code to a file, for `load`."""
-        from bshmm_jax.labelling.loop_file import write_loop
+        """Writes everything but the observations and your own code to a file, for `load`.
 
-        write_loop(self, path)
+        It refuses to replace any other kind of file, or a saved loop with answers that are new to
+        this one.
+        """
+        from bshmm_jax.labelling import saved_loop
+
+        saved_loop.save(self, Path(path))
 
     @classmethod
     def load(
@@ -321,12 +327,12 @@ class LabellingLoop:
 
         Args:
             obs: the same observations; others are refused.
-            model: needed if its class is your own. The parameters come from the file.
+            model: needed if its family is your own. The parameters come from the file.
             strategy, learn: needed if they were functions; they replace what the file has.
         """
-        from bshmm_jax.labelling.loop_file import read_loop
+        from bshmm_jax.labelling import saved_loop
 
-        return read_loop(cls, path, obs, model, {"strategy": strategy, "learn": learn})
+        return saved_loop.load(cls, Path(path), obs, model, {"strategy": strategy, "learn": learn})
 
     def widget(
         self, names: Sequence[str] | None = None, path: str | os.PathLike[str] | None = None
@@ -335,11 +341,15 @@ class LabellingLoop:
 
         Args:
             names: a name for each state.
-            path: where the loop is saved with each answer, for `load`.
+            path: where the loop is saved from now on, with each answer. If answers are saved there
+                already, it goes on from them.
         """
         from bshmm_jax.labelling.page.widget import widget_of
+        from bshmm_jax.labelling.saved_loop import SavedLoop
 
-        return widget_of(self, names, path)
+        if path is not None:
+            self.keep_in(SavedLoop(Path(path).absolute(), self))
+        return widget_of(self, names)
 
     def __repr__(self) -> str:
         return (
@@ -347,34 +357,100 @@ class LabellingLoop:
             f"{self.expected_errors:.4g} errors expected)"
         )
 
-    def _take(
-        self, sites: Sites, replies: Int[np.ndarray, " questions"], add: bool = False
-    ) -> None:
+    # What the front ends of this package drive. Their sites are flat.
+
+    def open_sites(self, log: Log | None = None) -> Mask:
+        """Those that may still be asked about."""
+        allowed = self.recording.real & ((log or self.log).answers == MISSING)
+        return allowed if self.policy.exclude is None else allowed & ~self.policy.exclude
+
+    def questions(
+        self, budget: int, skipped: Sites = NO_SITES, estimate: Estimate | None = None
+    ) -> Edits:
+        """The next questions, each with the errors that its answer is expected to remove."""
+        estimate = estimate or self.estimate
+        questions, picks = self._questions(estimate, budget, skipped, -np.inf)
+        questions["gain"] = self.learner.errors_removed(estimate, picks, self.policy)
+        return questions
+
+    def record(
+        self, sites: Sites, answers: Any, questions: Edits = NO_EDITS, author: object = None
+    ) -> Entry:
+        """Adds answers to the log and its store, or raises and does neither. It does not refit."""
+        with self._editing() as write:
+            entry = Entry(self.log.answering(sites, answers, questions), author)
+            self._moved_to(write(self.log.plus(entry)))
+        return entry
+
+    def append(self, entry: Entry) -> None:
+        with self._editing() as write:
+            self._moved_to(write(self.log.plus(entry)))
+
+    def withdraw(self, entry: Entry) -> None:
+        with self._editing() as write:
+            self._moved_to(write(self.log.without(entry)))
+
+    def keep_in(self, store: "Store") -> None:
+        """Merges the log with `store`, which from now on gets each edit as it is made."""
+        with self._lock, store.opened(self.log) as log:
+            self.store = store
+            self._moved_to(log)
+
+    def sync(self) -> None:
+        """Takes in what others have done to the store, and writes back what it has lost."""
+        if self.store:
+            self.keep_in(self.store)
+
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[Callable[[Log], Log]]:
+        """Merges the store into the log, and yields the way to write the next one."""
+        with self._lock:
+            store = self.store
+            with store.opened(self.log) if store else contextlib.nullcontext(self.log) as log:
+                self._moved_to(log)
+                yield store.write if store else lambda log: log
+
+    def _moved_to(self, log: Log) -> None:
+        self.log, self.revision = log, self.revision + (log is not self.log)
+
+    def _questions(
+        self, estimate: Estimate, budget: int, skipped: Sites, min_worth: float
+    ) -> tuple[Edits, Picks]:
+        def pick(barred: Mask, count: int) -> Picks:
+            sites, worth = self.learner.questions(estimate, barred, count, self.policy)
+            return Picks(sites[~(worth < min_worth)], worth[~(worth < min_worth)])
+
+        is_open = self.open_sites(estimate.log)
+        is_open[skipped] = False
+        dealt = len(np.union1d(np.flatnonzero(estimate.log.answers != MISSING), skipped))
+        questions, picks = next_questions(estimate.log, is_open, dealt, budget, self.policy, pick)
+        questions["decoded"] = estimate.path[picks.sites]
+        return questions, picks
+
+    def _tell(self, sites: Sites, replies: Int[np.ndarray, " questions"], add: bool) -> None:
         if not len(sites):
             return
-        answers = self._engine.estimate.answers.copy()
-        states, asked = answers["state"][sites], answers["asked"][sites]
-        if add:
-            states, asked = replies, np.where(replies == MISSING, Asked.NEVER, asked)
-        else:
-            # A site that has an answer was not open, and so cannot have been drawn for the audit.
-            offered = [self._offered.get(site, Asked.PLAIN) for site in sites.tolist()]
-            fresh = np.where(states == MISSING, offered, Asked.PLAIN)
-            states, asked = (
-                np.where(replies == MISSING, states, replies),
-                np.where(asked, asked, fresh),
+        questions, log = NO_EDITS, self.log
+        if not add:
+            unsure = np.where(log.answers[sites] == MISSING, CANT_TELL, log.answers[sites])
+            replies, offered = np.where(replies == MISSING, unsure, replies), self.offered
+            answered = np.isin(offered["first"], sites) | (log.asked[offered["first"]] > 0)
+            questions = np.append(
+                edits_at(sites, asked=Asked.PLAIN), answered_fairly(offered, answered)
             )
-        answers[sites] = answers_of(states, asked)
-        self._engine.revise(answers)
-        for site in sites.tolist():
-            self._offered.pop(site, None)
+        entry = self.record(sites, replies, questions, author=self)
+        try:
+            self.history.estimate(self.log)
+        except Exception:  # after Ctrl-C the answers stay, and the refit is left for later
+            self.withdraw(entry)
+            raise
 
-    def _take_what_fits(self, sites: Sites, replies: Int[np.ndarray, " questions"]) -> None:
+    def _tell_what_fits(self, sites: Sites, replies: Int[np.ndarray, " questions"]) -> None:
         """Someone may have worked hard for these answers, so one bad one must not cost the rest."""
         try:
-            self._take(sites, replies)
+            self._tell(sites, replies, add=False)
         except ValueError:
             for one in np.arange(len(sites))[:, None]:
                 with contextlib.suppress(ValueError):
-                    self._take(sites[one], replies[one])
+                    self._tell(sites[one], replies[one], add=False)
             raise

@@ -1,35 +1,88 @@
-"""A round's questions: where a strategy finds labels worth most."""
+"""A round's questions: a share drawn at random, and the rest where a strategy finds most worth."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, PRNGKeyArray
 
-from bshmm_jax.labelling.recording import NO_SITES, Sites
+from bshmm_jax.labelling.audit import audit_slots
+from bshmm_jax.labelling.log import Asked, Edits, Log, edits_at
+from bshmm_jax.labelling.recording import NO_SITES, Mask, Sites
 from bshmm_jax.selection.budgets import Selection
 from bshmm_jax.selection.excerpts import best_excerpt
 from bshmm_jax.selection.planning import plan
 from bshmm_jax.selection.select import select
-
-# These score a label in overlap, which is 2 for each error.
-IN_OVERLAP = ("gain", "marginal_gain", "domains", "optimal")
+from bshmm_jax.selection.strategies import strategy_of
 
 
-class Questions(NamedTuple):
-    """Sites in the order in which to ask about them.
+class Policy(NamedTuple):
+    """How a loop asks. `audit` is the share of questions that are drawn at random."""
 
-    Attributes:
-        asked: why, as an `Asked`.
-        worth: for a unit of the site's cost; NaN where the strategy did not choose the site.
-    """
+    strategy: Any
+    key: PRNGKeyArray
+    audit: float = 0.0
+    exclude: Mask | None = None
+    cost: Float[np.ndarray, " sites"] | None = None
 
-    sites: Int[np.ndarray, " questions"]
-    asked: Int[np.ndarray, " questions"]
+
+class Picks(NamedTuple):
+    """Sites, best first, and what each is worth for a unit of its cost."""
+
+    sites: Sites
     worth: Float[np.ndarray, " questions"]
 
 
-Picks = tuple[Sites, Float[np.ndarray, " questions"]]
+def next_questions(
+    log: Log,
+    is_open: Mask,
+    dealt: int,
+    budget: int,
+    policy: Policy,
+    pick: Callable[[Mask, int], Picks],
+) -> tuple[Edits, Picks]:
+    """Audits in their turn, and between them what `pick(barred, budget)` gives, while it lasts.
+
+    Args:
+        dealt: the number of sites that were answered or skipped before.
+    """
+    barred, left = ~is_open, int(is_open.sum())
+    is_audit = audit_slots(policy.audit, dealt, min(budget, left))
+    # Audits are drawn first, or they would never fall on the model's worst doubts.
+    drawn = _drawn(log, is_open, int(is_audit.sum()), policy.key)
+    barred[drawn] = True
+    picks, slots = pick(barred, len(is_audit) - len(drawn)), np.flatnonzero(~is_audit)
+    filled, unfilled = np.split(slots, [len(picks.sites)])
+    questions, worth = edits_at(np.zeros(len(is_audit))), np.full(len(is_audit), np.nan)
+    questions[is_audit] = edits_at(drawn, asked=Asked.AUDIT, chance=1 / max(left, 1))
+    why = np.where(np.isnan(picks.worth), Asked.PLAIN, Asked.DOUBT)
+    questions[filled], worth[filled] = edits_at(picks.sites, asked=why), picks.worth
+    count = unfilled.min(initial=len(is_audit))
+    return questions[:count], Picks(questions["first"][:count], worth[:count])
+
+
+def _drawn(log: Log, is_open: Mask, count: int, key: PRNGKeyArray) -> Sites:
+    """The first open sites of one random order, so that an audit that is put off comes back."""
+    if not count:
+        return NO_SITES
+    seed = np.asarray(jax.random.key_data(key)).tolist()
+    # Once someone has picked among the drawn sites, those that they left are no longer random.
+    if picked := int(((log.edits["chance"] > 0) & (log.edits["asked"] != Asked.AUDIT)).sum()):
+        seed.append(picked)
+    order = np.random.default_rng(seed).permutation(log.size)
+    return order[is_open[order]][:count]
+
+
+def answered_fairly(questions: Edits, answered: Bool[np.ndarray, " questions"]) -> Edits:
+    """The answered questions, of which audits count only if nobody can have picked among them.
+
+    That is so once all of them are answered, and for those up to the first question left out.
+    """
+    is_audit, questions = questions["asked"] == Asked.AUDIT, questions.copy()
+    fair = np.logical_and.accumulate(answered) | answered[is_audit].all()
+    questions["asked"][is_audit & ~fair] = Asked.PLAIN
+    return questions[answered]
 
 
 def best_sites(
@@ -43,12 +96,13 @@ def best_sites(
     **options: Any,
 ) -> Picks:
     """`select`'s sites for one batch, as flat indices, and their worth."""
-    if strategy == "excerpt":
+    rule = strategy_of(strategy)
+    if rule.consecutive:
         known = {"labels": options.get("labels"), "lengths": options["lengths"]}
         cost = np.broadcast_to(1.0 if options["cost"] is None else options["cost"], exclude.shape)
         sites, worth = _excerpt({"model": model, "obs": obs, **known}, budget, exclude, cost)
-        return sites, np.full(len(sites), worth)
-    if strategy == "optimal" and sitewise and options["cost"] is None:
+        return Picks(sites, np.full(len(sites), worth))
+    if rule.planned and sitewise and options["cost"] is None:
         known = {"labels": options.get("labels"), "lengths": options["lengths"]}
         best = plan(model, obs, budget, decoder="sitewise", pooled=True, exclude=exclude, **known)
         selection = Selection(best.mask, 2 * best.score)
@@ -57,19 +111,19 @@ def best_sites(
             model, obs, budget, strategy=strategy, pooled=True, exclude=exclude, **options
         )
     index = selection.sites()
-    worths = np.asarray(selection.score)[index] / (2 if strategy in IN_OVERLAP else 1)
-    return np.ravel_multi_index(index, exclude.shape), worths
+    worths = np.asarray(selection.score)[index] / (2 if rule.in_overlap else 1)
+    return Picks(np.ravel_multi_index(index, exclude.shape), worths)
 
 
 def best_of(batches: Sequence[Picks], budget: int) -> Picks:
     """One budget's best picks among those of several batches."""
     if not batches:
-        return NO_SITES, np.empty(0)
+        return Picks(NO_SITES, np.empty(0))
     sites, worth = map(np.concatenate, zip(*batches, strict=True))
     # A batch's later picks assume its earlier ones, so they keep their order.
     ranks = np.concatenate([np.minimum.accumulate(worth) for _, worth in batches])
     order = np.argsort(-ranks, kind="stable")[:budget]
-    return sites[order], worth[order]
+    return Picks(sites[order], worth[order])
 
 
 def _excerpt(

@@ -20,6 +20,7 @@ class Recording:
 
     Attributes:
         real: false at the sites that only pad a user's array.
+        shape: that of the user's sites.
         whole: all sites in one batch, for learning.
     """
 
@@ -27,6 +28,7 @@ class Recording:
         self, obs: Shaped[np.ndarray, "sites ..."], batches: Sequence[Batch], whole: Batch
     ) -> None:
         self.obs, self.batches, self.whole = obs, batches, whole
+        self.shape: tuple[int, ...] = (len(obs),)
         self.real = np.zeros(len(obs), bool)
         self.real[whole.rows[whole.rows >= 0]] = True
 
@@ -35,7 +37,9 @@ class Recording:
         rows = np.where(real, np.arange(real.size, dtype=np.int32).reshape(real.shape), -1)
         batch = Batch(rows, None if lengths is None else np.asarray(lengths, np.int32))
         flat = np.array(obs).reshape(real.size, *obs.shape[real.ndim :])
-        return cls(flat if flat.dtype.kind in "if" else flat.astype(np.int64), [batch], batch)
+        self = cls(flat if flat.dtype.kind in "if" else flat.astype(np.int64), [batch], batch)
+        self.shape = real.shape
+        return self
 
     @property
     def order(self) -> Sites:
@@ -54,6 +58,15 @@ class Recording:
         rows = self.whole.rows.reshape(-1, self.whole.rows.shape[-1])
         sequence = rows[site // rows.shape[1]]
         return sequence[sequence >= 0]
+
+    def stretches(self, chosen: Mask) -> Int[np.ndarray, " sites"]:
+        """A number for each run of `chosen` sites in a sequence, and -1 at the others."""
+        inside = chosen[order := self.order]
+        starts = inside & ~np.roll(inside, 1)
+        starts[(np.cumsum(self.lengths) - self.lengths) % len(order)] = True
+        numbers = np.full(len(self), -1)
+        numbers[order] = np.where(inside, np.cumsum(starts), -1)
+        return numbers
 
     def call(
         self, function: Callable[..., Any], batch: Batch, labels: Int[np.ndarray, " sites"]

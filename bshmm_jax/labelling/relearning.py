@@ -16,8 +16,9 @@ from bshmm_jax.inference.likelihood import log_likelihood
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.sampling import sample_posterior
 from bshmm_jax.inference.smoothing import smooth
-from bshmm_jax.labelling.answers import Answers, Asked, allowing_mistakes
-from bshmm_jax.labelling.engine import Estimate, Fitted, Learner
+from bshmm_jax.labelling.learner import Estimate, Fitted, Learner
+from bshmm_jax.labelling.log import Asked, Log
+from bshmm_jax.labelling.mistakes import allowing_mistakes
 from bshmm_jax.labelling.recording import NO_SITES, Mask, Recording, Sites
 from bshmm_jax.learning.alignment import aligned
 from bshmm_jax.learning.em import fit_em
@@ -68,21 +69,22 @@ def learner_of(
     if callable(learn) or not learn:
         if held or prior is not None:
             raise ValueError("fixed and prior say how to learn; pass learn=True too")
-        return OwnLearner(recording, learn) if learn else Learner()
-    return Relearner(recording, mistakes, held, prior, whole_number(sweeps, "sweeps"))
+        if learn:
+            return OwnLearner(recording, learn, mistakes=mistakes)
+        return Learner(recording, mistakes=mistakes)
+    return Relearner(recording, held, prior, whole_number(sweeps, "sweeps"), mistakes=mistakes)
 
 
 @dataclass(frozen=True)
 class OwnLearner(Learner):
     """A user's function of (model, obs, labels=, lengths=)."""
 
-    recording: Recording
     learn: Callable[..., Any]
 
-    def fit(self, model: Any, answers: Answers, key: PRNGKeyArray) -> Fitted:
+    def fit(self, model: Any, log: Log, key: PRNGKeyArray) -> Fitted:
         batch = self.recording.whole
         ragged = {} if batch.lengths is None else {"lengths": batch.lengths}
-        obs, labels = batch.gather(self.recording.obs), batch.gather(answers["state"])
+        obs, labels = batch.gather(self.recording.obs), batch.gather(log.labels)
         learned = self.learn(model, obs, labels=labels, **ragged)
         learned = learned.model if isinstance(learned, Fit) else learned
         if not isinstance(learned, Model | Committee):
@@ -94,14 +96,12 @@ class OwnLearner(Learner):
 class Relearner(Learner):
     """Baum-Welch for a model, and further Gibbs sweeps for a committee."""
 
-    recording: Recording
-    mistakes: float | None
     fixed: Free
     prior: Prior | None
     sweeps: int
 
-    def fit(self, model: Any, answers: Answers, key: PRNGKeyArray) -> Fitted:
-        problem, evidence = self._evidence(model, answers["state"])
+    def fit(self, model: Any, log: Log, key: PRNGKeyArray) -> Fitted:
+        problem, evidence = self._evidence(model, log.labels)
         prior = self.prior
         if (
             checked := checked_prior(prior, problem, for_mode=not isinstance(model, Committee))
@@ -111,7 +111,7 @@ class Relearner(Learner):
             key,
             problem.model,
             evidence,
-            self._votes(model, answers)[1],
+            self._votes(model, log)[1],
             prior,
             self.fixed,
             self.sweeps,
@@ -122,11 +122,11 @@ class Relearner(Learner):
         return Fitted(problem.restored(learned))
 
     def first_questions(self, estimate: Estimate, barred: Mask, budget: int) -> Sites:
-        model, answers, batch = estimate.fitted.model, estimate.answers, self.recording.whole
+        model, log, batch = estimate.fitted.model, estimate.log, self.recording.whole
         if not is_nameless(model, self.fixed):
             return NO_SITES
-        asked, barred = (x.reshape(batch.rows.shape) for x in (answers["asked"] > 0, barred))
-        problem, votes = self._votes(model, answers)
+        asked, barred = (x.reshape(batch.rows.shape) for x in (log.asked > 0, barred))
+        problem, votes = self._votes(model, log)
         sites = np.ravel(naming_sites(problem.model, votes, asked, barred))
         return np.array([*dict.fromkeys(sites[sites >= 0])][:budget], np.intp)
 
@@ -137,12 +137,12 @@ class Relearner(Learner):
         )
         return problem, Evidence(*problem.data, self.mistakes)
 
-    def _votes(self, model: Any, answers: Answers) -> tuple[Problem, Evidence]:
+    def _votes(self, model: Any, log: Log) -> tuple[Problem, Evidence]:
         # Hard questions find the model's errors, and a refit adapts to them, so that they come to
         # support any names. Fallible answers to them do not count for naming.
         trusted = self.mistakes is None or isinstance(model, Committee)
-        votes = trusted | (answers["asked"] != Asked.DOUBT)
-        return self._evidence(model, np.where(votes, answers["state"], MISSING))
+        votes = trusted | (log.asked != Asked.DOUBT)
+        return self._evidence(model, np.where(votes, log.labels, MISSING))
 
 
 def is_nameless(model: Model | Committee, fixed: Free) -> bool:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bshmm_jax.labelling.answers import answers_of
-from bshmm_jax.labelling.engine import Engine
+from bshmm_jax.labelling.loop import LabellingLoop
+from bshmm_jax.labelling.recording import NO_SITES
 
 _STEPS = 10
 
@@ -19,29 +19,16 @@ class Point(NamedTuple):
     expected_error: float
 
 
-def replay(engine: Engine, budget: int, rounds: int) -> Iterator[Point]:
+def replay(loop: LabellingLoop, budget: int, rounds: int) -> Iterator[Point]:
     """The error with no new label, and at even steps up to `budget`, asked for in `rounds`."""
-    truth = engine.truth
+    truth, waiting, given = loop.history.truth, NO_SITES, 0
     assert truth is not None
-    budget = min(budget, int(engine.open_sites().sum()))
-    answers, given = engine.estimate.answers, 0
-    waiting: list[tuple[int, int]] = []
-
-    def catch_up() -> None:
-        if answers is not engine.estimate.answers:
-            engine.revise(answers)
-
+    budget = min(budget, int(loop.open_sites().sum()))
     for count in np.unique(np.linspace(0, budget, _STEPS + 1).round().astype(int)).tolist():
         while given < count:
-            if not waiting:
-                catch_up()
-                waiting = list(zip(*engine.questions(-(-budget // rounds))[:2], strict=True))
-            (sites, asked), waiting = (
-                np.transpose(waiting[: count - given]),
-                waiting[count - given :],
-            )
-            answers, given = answers.copy(), given + len(sites)
-            answers[sites] = answers_of(truth[sites], asked)
-        catch_up()
-        expected = engine.estimate.doubt()[truth >= 0].mean(dtype=np.float64)
-        yield Point(count, engine.progress.curve[-1].error, float(expected))
+            waiting = waiting if len(waiting) else loop.ask(-(-budget // rounds))[0]
+            sites, waiting = np.split(waiting, [count - given])
+            loop.tell(sites, truth[sites])
+            given += len(sites)
+        expected = loop.estimate.doubt()[truth >= 0].mean(dtype=np.float64)
+        yield Point(count, loop.curve[-1].error, float(expected))

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -17,12 +17,13 @@ from bshmm_jax.files.table import Table
 from bshmm_jax.files.words import Lookup, as_number, is_gap, quoted, with_opposite
 from bshmm_jax.files.writing import free_name
 from bshmm_jax.inference.decoding import map_margin
-from bshmm_jax.labelling.answers import Answers, Asked, answers_of
 from bshmm_jax.labelling.candidates import Candidates, kind_of
-from bshmm_jax.labelling.engine import Engine, Estimate, Learner
-from bshmm_jax.labelling.labels_first import LabelsFirst
+from bshmm_jax.labelling.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY, LabelsFirst
+from bshmm_jax.labelling.learner import Learner
+from bshmm_jax.labelling.loop import LabellingLoop
+from bshmm_jax.labelling.questions import Policy
 from bshmm_jax.labelling.recording import Batch, Recording, Sites
-from bshmm_jax.models.binary import BinarySymmetricHMM
+from bshmm_jax.labelling.stores import edits_of
 
 MAX_STATES = 32
 MAX_ROW_STATE_PAIRS = 200_000_000
@@ -39,7 +40,7 @@ def check_size(table: Table, states: int) -> None:
 
 
 class TableRecording(Recording):
-    """A recording whose errors name rows and columns."""
+    """A table with a model, or with the names of its states. Errors name rows and columns."""
 
     def __init__(
         self,
@@ -48,10 +49,63 @@ class TableRecording(Recording):
         sequence: str | None,
         obs: Shaped[np.ndarray, "rows ..."],
         names: Sequence[str],
+        symbols: Any = None,
+        model: Any = None,
+        kind: str | None = None,
     ) -> None:
-        self.table, self.columns, self._names = table, columns, names
+        self.table, self.columns, self.sequence_column = table, columns, sequence
+        self.names, self.symbols, self.model, self.kind = names, symbols, model, kind
         self.sequences = table.sequences(sequence)
         super().__init__(obs, self.sequences.batches(), self.sequences.one_batch())
+
+    @classmethod
+    def of_model(
+        cls, table: Table, columns: Sequence[str], sequence: str | None, named: NamedModel
+    ) -> Self:
+        check_size(table, len(named.states))
+        obs = named.observations(table, columns)
+        columns = named.in_order(columns)
+        return cls(table, columns, sequence, obs, named.states, named.symbols, named.model)
+
+    @classmethod
+    def of_names(
+        cls,
+        table: Table,
+        columns: Sequence[str],
+        sequence: str | None,
+        names: Sequence[str],
+        kind: str | None,
+    ) -> Self:
+        check_words(names, "--names")
+        if len(names) < 2:
+            raise ValueError(
+                "--names lists two states or more, with commas between: empty,occupied"
+            )
+        check_size(table, len(names))
+        columns = [str(table.column(name).name).strip() for name in columns]
+        for column in columns:
+            if all(map(is_gap, table.column(column).unique()[:100])):
+                raise ValueError(f"{table.path}: column {quoted(column)} is empty")
+        places = [Lookup(names)(column) for column in columns]
+        if None not in places and len(set(places)) == len(names):  # a classifier's probabilities
+            columns = [columns[places.index(state)] for state in range(len(names))]
+        symbols = _symbols_of(table, columns, names, kind)
+        obs = read_channels(table, columns, symbols)
+        kind = "symbols" if symbols else kind or kind_of(obs, len(names), len(columns) > 1)
+        obs = obs if len(columns) > 1 else obs[:, 0]
+        return cls(table, columns, sequence, obs, names, symbols, kind=kind)
+
+    def true_states(self, column: str) -> Int[np.ndarray, " rows"]:
+        self.table.column(column)
+        try:
+            states = self.table.symbols(column, self.names)
+        except ValueError as error:
+            raise ValueError(
+                f"{error}, or rename the states in the model file or --names"
+            ) from None
+        if (states == MISSING).all():
+            raise ValueError(f"{self.table.path}: column {quoted(column)} is empty")
+        return states
 
     def sequence_of(self, site: int) -> Sites:
         return self.sequences.containing(site)
@@ -76,17 +130,11 @@ class TableRecording(Recording):
                 ) from error
             what = "what is observed"
             if error.argument == "labels":
-                what = f"the label {quoted(self._names[labels[position]])}"
+                what = f"the label {quoted(self.names[labels[position]])}"
             raise ValueError(
                 f"{where}: the model gives {what} here probability zero; "
                 "correct it, or fit the model again"
             ) from error
-
-
-def answers_in(known: Known) -> Answers:
-    answers = answers_of(known.states, np.where(known.unknown, Asked.PLAIN, Asked.NEVER))
-    answers["asked"][[answer.first for answer in known.answers if answer.probability]] = Asked.AUDIT
-    return answers
 
 
 def _symbols_of(
@@ -117,130 +165,71 @@ def _symbols_of(
     return [with_opposite(each[0]) if len(each) == 1 else each for each in words]
 
 
-@dataclass(frozen=True)
-class TableLoop:
-    """A table with a model, or with the names of its states; `start` sets a loop going on it."""
-
-    recording: TableRecording
-    names: Sequence[str]
-    symbols: Any
-    model: Any = None
-    kind: str | None = None
-
-    @classmethod
-    def of_model(
-        cls, table: Table, columns: Sequence[str], sequence: str | None, named: NamedModel
-    ) -> Self:
-        check_size(table, len(named.states))
-        obs = named.observations(table, columns)
-        recording = TableRecording(table, named.in_order(columns), sequence, obs, named.states)
-        return cls(recording, named.states, named.symbols, named.model)
-
-    @classmethod
-    def of_names(
-        cls,
-        table: Table,
-        columns: Sequence[str],
-        sequence: str | None,
-        names: Sequence[str],
-        kind: str | None,
-    ) -> Self:
-        check_words(names, "--names")
-        if len(names) < 2:
-            raise ValueError(
-                "--names lists two states or more, with commas between: empty,occupied"
-            )
-        check_size(table, len(names))
-        columns = [str(table.column(name).name).strip() for name in columns]
-        for column in columns:
-            if all(map(is_gap, table.column(column).unique()[:100])):
-                raise ValueError(f"{table.path}: column {quoted(column)} is empty")
-        places = [Lookup(names)(column) for column in columns]
-        if None not in places and len(set(places)) == len(names):  # a classifier's probabilities
-            columns = [columns[places.index(state)] for state in range(len(names))]
-        symbols = _symbols_of(table, columns, names, kind)
-        obs = read_channels(table, columns, symbols)
-        kind = "symbols" if symbols else kind or kind_of(obs, len(names), len(columns) > 1)
-        recording = TableRecording(
-            table, columns, sequence, obs if len(columns) > 1 else obs[:, 0], names
+def learner_for(recording: TableRecording, seed: int) -> Learner:
+    if recording.model is not None:
+        return Learner(recording)
+    batch, symbols = recording.whole, recording.symbols
+    with recording.naming_rows(batch):
+        candidates = Candidates(
+            jax.random.key(seed),
+            batch.gather(recording.obs),
+            len(recording.names),
+            batch.lengths,
+            len(recording.columns) > 1,
+            recording.kind,
+            symbols and max(map(len, symbols)),
         )
-        return cls(recording, names, symbols, kind=kind)
+    return LabelsFirst(recording, candidates)
 
-    @property
-    def table(self) -> Table:
-        return self.recording.table
 
-    def learner(self, seed: int) -> Learner:
-        if self.model is not None:
-            return Learner()
-        batch, channels = self.recording.whole, len(self.recording.columns) > 1
-        with self.recording.naming_rows(batch):
-            symbols = self.symbols and max(map(len, self.symbols))
-            candidates = Candidates(
-                jax.random.key(seed),
-                batch.gather(self.recording.obs),
-                len(self.names),
-                batch.lengths,
-                channels,
-                self.kind,
-                symbols,
-            )
-        return LabelsFirst(self.recording, candidates)
+def loop_on(
+    recording: TableRecording,
+    known: Known,
+    strategy: str | None = None,
+    audit: float | None = None,
+    seed: int = 0,
+    *,
+    truth: Int[np.ndarray, " rows"] | None = None,
+    learner: Learner | None = None,
+) -> LabellingLoop:
+    """A loop that starts from the `known` answers.
 
-    def start(
-        self,
-        learner: Learner,
-        answers: Answers,
-        strategy: str,
-        audit: float,
-        seed: int,
-        **more: Any,
-    ) -> Engine:
-        if strategy == "domains" and not isinstance(self.model, BinarySymmetricHMM):
-            raise ValueError(
-                "the strategy 'domains' needs a symmetric model; fit one, or use 'gain'"
-            )
-        engine = Engine(
-            self.recording, learner, jax.random.key(seed), strategy, audit, memoryless=True, **more
-        )
-        engine.start(self.model, answers)
-        return engine
+    Args:
+        truth: to measure the error. Only rows that have one are asked about.
+        learner: that of an earlier loop, to reuse its work.
+    """
+    defaults = (DEFAULT_STRATEGY, DEFAULT_AUDIT) if recording.model is None else ("gain", 0.0)
+    policy = Policy(
+        str(strategy or defaults[0]),
+        jax.random.key(seed),
+        defaults[1] if audit is None else audit,
+        None if truth is None else truth == MISSING,
+    )
+    learner, names = learner or learner_for(recording, seed), recording.names
+    given = edits_of(known.answers, names)
+    return LabellingLoop.of_learner(learner, recording.model, len(names), policy, given, truth)
 
-    def named_model(self, estimate: Estimate) -> NamedModel:
-        return NamedModel(estimate.fitted.model, self.names, self.recording.columns, self.symbols)
 
-    def decoded_table(self, estimate: Estimate) -> pd.DataFrame:
-        """The user's rows with three new columns."""
-        confidence = np.take_along_axis(
-            estimate.marginals, estimate.path[:, None].astype(np.intp), 1
-        )[:, 0]
-        if self.model is None:
-            tied = (estimate.marginals >= confidence[:, None] - 1e-6).sum(1) > 1
-        else:
-            tied = (
-                self.recording.per_site(
-                    lambda *x, **y: map_margin(self.model, *x, **y), estimate.answers["state"]
-                )
-                == 0
-            )
-        added = {
-            "decoded": np.array(self.names, object)[estimate.path],
-            "confidence": confidence.astype(np.float64).round(4),
-            "frustrated": tied.astype(np.int8),
-        }
-        frame = self.table.cells.copy(deep=False)
-        for name, values in added.items():
-            frame[free_name(self.table, name)] = pd.Series(values, frame.index, values.dtype)
-        return frame
+def named_model(loop: LabellingLoop) -> NamedModel:
+    recording: Any = loop.recording
+    return NamedModel(loop.model, recording.names, recording.columns, recording.symbols)
 
-    def true_states(self, column: str) -> Int[np.ndarray, " rows"]:
-        self.table.column(column)
-        try:
-            states = self.table.symbols(column, self.names)
-        except ValueError as error:
-            raise ValueError(
-                f"{error}, or rename the states in the model file or --names"
-            ) from None
-        if (states == MISSING).all():
-            raise ValueError(f"{self.table.path}: column {quoted(column)} is empty")
-        return states
+
+def decoded_table(loop: LabellingLoop) -> pd.DataFrame:
+    """The user's rows with three new columns."""
+    recording: Any = loop.recording
+    estimate = loop.estimate
+    confidence = estimate.marginals[np.arange(len(recording)), estimate.path]
+    if loop.learner.is_sitewise(estimate.fitted):
+        tied = (estimate.marginals >= confidence[:, None] - 1e-6).sum(1) > 1
+    else:
+        tied = recording.per_site(partial(map_margin, estimate.fitted.model), estimate.labels) == 0
+    added = {
+        "decoded": np.array(recording.names, object)[estimate.path],
+        "confidence": confidence.astype(np.float64).round(4),
+        "frustrated": tied.astype(np.int8),
+    }
+    frame = recording.table.cells.copy(deep=False)
+    for name, values in added.items():
+        frame[free_name(recording.table, name)] = pd.Series(values, frame.index, values.dtype)
+    return frame

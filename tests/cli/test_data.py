@@ -128,7 +128,7 @@ def test_evaluate_compares_the_real_error_with_the_expected(bshmm):
             "row 2: the model gives the label 'out' here probability zero",
         ),
         (f"suggest {OPTIONS} --budget 2 --out mine.csv", "holds labels"),
-        (f"suggest {OPTIONS} --budget 2 --strategy domains", "needs a symmetric model"),
+        (f"suggest {OPTIONS} --budget 2 --strategy domains", "symmetric model"),
         (f"evaluate {OPTIONS} --truth room", "rename the states in the model file"),
         (f"label {OPTIONS}", "name a file for the answers"),
         (f"label {OPTIONS} --out log.csv", "an input of this command"),

@@ -92,13 +92,3 @@ def test_version_2_keeps_audits_and_intervals(tmp_path):
         file.add(answer)
     for path in file.path, FIXTURES / "labels_v2.csv":
         assert merge(table, [bs.files.read_labels(path, table)], NAMES).answers == answers
-
-
-def test_undo_spares_other_labels_in_a_file_that_was_sorted_meanwhile(save, table):
-    path = save("row,label\n9,out\n", "labels.csv")
-    file = AnswerFile(path, table, NAMES, obs="lux")
-    file.add(Answer(0, 0, "in"))
-    header, *rows = path.read_text().splitlines(keepends=True)
-    path.write_text("".join([header, *sorted(rows)]))
-    file.undo()
-    assert drawn(bs.files.read_labels(path, table)) == ".......o"

@@ -133,27 +133,16 @@ def test_a_shift_is_noticed_where_all_labelled_rows_look_alike(save, tmp_path):
 @pytest.mark.parametrize(
     "before", ["", "Label;Row\n?;3", "My labels\r\nrow,note,label\r\n3,dark,?\r\n"]
 )
-def test_answers_are_added_in_the_layout_of_the_file_and_can_be_taken_back(save, table, before):
+def test_answers_are_added_in_the_layout_of_the_file_and_can_be_cleared(save, table, before):
     path = save(before, "labels.csv")
     answers = AnswerFile(path, table, STATES, obs="motion")
     answers.add(Answer(2, 2, "in"))
     answers.add(Answer(0, 0, "out"))
     assert read_labels(path, table).states(STATES).tolist() == EXPECTED
-    answers.undo()
-    answers.undo()
+    answers.add(Answer(2, 2, ""))
+    answers.add(Answer(0, 0, ""))
     assert [answer.label for answer in answers.answers()] == ["?"] * bool(before)
     assert path.read_text().startswith(before.partition("\r")[0].partition("\n")[0])
-
-
-def test_taking_back_spares_what_another_program_added(tmp_path, table):
-    mine, theirs = (
-        AnswerFile(tmp_path / "labels.csv", table, STATES, obs="motion") for _ in range(2)
-    )
-    mine.add(Answer(2, 2, "in"))
-    mine.add(Answer(1, 1, "in"))
-    theirs.add(Answer(0, 0, "out"))
-    mine.undo()
-    assert read_labels(mine.path, table).states(STATES).tolist() == EXPECTED
 
 
 def test_only_a_file_with_answers_is_protected(save, table):

@@ -1,7 +1,6 @@
-"""The loop with no model, its audit, and its saved form."""
+"""The loop with no model, and its audit."""
 
 import math
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,7 +10,6 @@ from scipy import stats
 import bshmm_jax as bs
 from bshmm_jax.labelling.audit import ErrorEstimate
 
-VERSION_1 = Path(__file__).parents[1] / "fixtures" / "loop_v1.npz"  # from `asked_and_told`
 MODEL = bs.BinarySymmetricHMM(q=0.05, eps=0.2)
 MANY = 10**12, 10**12
 STATES = np.arange(200) // 25 % 2
@@ -23,13 +21,6 @@ def office(seed, length=600):
     light = np.tile(np.repeat([0, 1, 2, 1], [75, 20, 35, 20]), length // 150)
     level, spread = np.array([0, 300, 450])[light], np.array([1, 40, 30])[light]
     return (light == 2).astype(int), np.random.default_rng(seed).normal(level, spread)
-
-
-def asked_and_told(**options):
-    loop = bs.LabellingLoop(MODEL, OBS, audit=0.5, states=STATES, **options).run(STATES, 16, 2)
-    loop.tell([3, 4], [0, 0], add=True)
-    loop.tell(loop.ask(1), [None])
-    return loop
 
 
 def test_labels_find_the_states_that_an_unsupervised_fit_misses():
@@ -102,33 +93,3 @@ def test_undo_takes_back_one_round_at_a_time():
     loop.undo()
     with pytest.raises(ValueError, match="no round to undo"):
         loop.undo()
-
-
-@pytest.mark.parametrize("stored", [False, True])
-def test_a_saved_loop_goes_on_as_it_would_have(tmp_path, stored):
-    loop = asked_and_told()
-    loop.save(tmp_path / "loop.npz")
-    loaded = bs.LabellingLoop.load(VERSION_1 if stored else tmp_path / "loop.npz", OBS)
-    for each in loop, loaded:
-        each.undo()
-        each.run(STATES, 4)
-    np.testing.assert_array_equal(loaded.labels, loop.labels)
-    np.testing.assert_allclose(loaded.curve, loop.curve, rtol=1e-5)
-    np.testing.assert_allclose(loaded.error_estimate, loop.error_estimate)
-
-
-def test_a_saved_loop_asks_for_what_it_cannot_hold(tmp_path):
-    def doubt(model, obs, **known):
-        return bs.smooth(model, obs, **known).marginals.min(-1)
-
-    (loop := asked_and_told(strategy=doubt)).save(path := tmp_path / "loop.npz")
-    with pytest.raises(ValueError, match="your own function as strategy"):
-        bs.LabellingLoop.load(path, OBS)
-    with pytest.raises(ValueError, match="other observations"):
-        bs.LabellingLoop.load(path, 1 - OBS, strategy=doubt)
-    np.testing.assert_array_equal(
-        bs.LabellingLoop.load(path, OBS, strategy=doubt).ask(4), loop.ask(4)
-    )
-    path.write_bytes(path.read_bytes()[:-50])
-    with pytest.raises(ValueError, match="damaged"):
-        bs.LabellingLoop.load(path, OBS, strategy=doubt)

@@ -56,7 +56,7 @@ def test_each_round_asks_the_best_site_and_reports_what_enumeration_does(cost):
         truth = enumerated(labels)
         path = np.concatenate([each.map_paths[0] for each in truth])
         expected = sum(map(expected_errors, truth))
-        np.testing.assert_array_equal(loop.path[REAL], path)
+        np.testing.assert_array_equal(loop.decoded[REAL], path)
         np.testing.assert_array_equal(loop.labels, labels)
         assert loop.expected_errors == pytest.approx(expected, rel=1e-5)
         point = count, spent, (path != STATES[REAL]).mean(), expected / 14
@@ -136,8 +136,8 @@ def test_answers_that_may_be_wrong_are_weighed_as_bayes_would():
     weights = prior.weights * np.where(prior.paths[:, [2, 5]] == [1, 0], 0.7, 0.3).prod(-1)
     marginals = np.einsum("p,pnk->nk", weights / weights.sum(), prior.one_hot)
     np.testing.assert_allclose(loop.marginals[0], marginals, atol=1e-5)
-    np.testing.assert_array_equal(loop.path[0], prior.paths[weights.argmax()])
-    assert loop.path[0, [2, 5]].tolist() != [1, 0]  # the observations overrule an answer
+    np.testing.assert_array_equal(loop.decoded[0], prior.paths[weights.argmax()])
+    assert loop.decoded[0, [2, 5]].tolist() != [1, 0]  # the observations overrule an answer
     unheard = oracles.Enumeration(MODEL, OBS[1, :6]).marginals
     np.testing.assert_allclose(loop.marginals[1, :6], unheard, atol=1e-5)
 

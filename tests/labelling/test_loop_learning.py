@@ -69,7 +69,7 @@ def test_a_committee_comes_to_the_posterior_that_fallible_answers_give():
     drawn = np.asarray(loop.model.members.initial[:, 1])
     assert drawn.mean() == pytest.approx(mean, abs=3.5 * std / 200**0.5)
     assert drawn.std() == pytest.approx(std, rel=0.2)
-    np.testing.assert_array_equal(loop.path, np.asarray(loop.marginals).argmax(-1))
+    np.testing.assert_array_equal(loop.decoded, np.asarray(loop.marginals).argmax(-1))
 
 
 def test_a_function_given_as_learn_makes_each_rounds_model():

@@ -1,9 +1,7 @@
 """Replies to the front end's requests, while a thread refits behind them."""
 
-import logging
 import math
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +9,11 @@ import numpy as np
 
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.files import write_model, write_table
-from bshmm_jax.labelling.dialogue import Session
+from bshmm_jax.labelling import tables
+from bshmm_jax.labelling.log import CANT_TELL
 from bshmm_jax.labelling.page.demo import Demo
-from bshmm_jax.labelling.page.timeline import UNKNOWN, Timeline
+from bshmm_jax.labelling.page.timeline import Timeline
+from bshmm_jax.labelling.session import Session
 
 Reply = dict[str, Any]
 _MAX_BUCKETS = 4096
@@ -54,11 +54,12 @@ class Controller:
         self.timeline = Timeline(session, media, time)
         self._session, self._budget, self._demo = session, budget, demo
         self._lock = threading.RLock()
-        self._revision = self._fits = 0
+        self._revision, self._log, self._problem = 0, session.log, ""
         self._edited_at = np.zeros(len(self.timeline), np.int32)
-        self._change: Reply | None = None
-        self._problem, self._fitted_revision, self._refitting = "", 0, False
-        self._refit_soon()
+        self._on_show: int | None = None  # the site of the last question that was sent
+        if demo:
+            session.after_refit = lambda: demo.measure(session)
+            demo.measure(session)
 
     def handle(self, name: str, fields: Any) -> Reply:
         """The reply to a request; if it is refused, the reason, and nothing has changed."""
@@ -77,14 +78,15 @@ class Controller:
         session = self._session
         if name not in self._downloads():
             raise ValueError(f"there is no such download as {name!r}")
-        if not name.startswith("labels"):
-            self._refitter.join()  # so that the last answers count
+        session.sync()
         if name == "model.json":
-            write_model(session.named_model(), path)
+            session.wait()
+            write_model(tables.named_model(session.loop), path)
         elif name == "decoded.csv":
-            write_table(session.decoded_table(), path, like=session.table)
-        elif session.path and session.path.exists():
-            path.write_bytes(session.path.read_bytes())
+            session.wait()
+            write_table(tables.decoded_table(session.loop), path, like=session.table)
+        elif (session.log.answers != MISSING).any():
+            session.loop.store.export(path)  # type: ignore[union-attr]
         else:
             raise ValueError("There are no labels to download yet.")
 
@@ -111,28 +113,36 @@ class Controller:
         spent = self._budget is not None and self._session.answered >= self._budget
         if spent or (question := self._session.question()) is None:
             return None
+        self._on_show = question.site
         return {"site": int(self.timeline.places[question.site]), "audit": bool(question.audit)}
 
     def _state(self, fields: Fields) -> Reply:
         session = self._session
         with self._lock:
-            error = session.view.error
+            try:
+                self._catch_up()
+            except (ValueError, OSError) as fault:
+                self._problem = refusal(fault)["refused"]
+            session.refresh_soon()
+            refitting, view = session.refitting, session.view
+            self._problem = " ".join(session.take_notices()) or self._problem
+            error = view.error
             interval = {"estimate": error.estimate, "low": error.low, "high": error.high}
             return {
                 "revision": self._revision,
-                "fits": self._fits,
-                "refitting": self._refitting,
+                "fits": session.fits,
+                "refitting": refitting,
                 "problem": self._problem,
                 "question": self._question(),
                 "canUndo": session.can_undo,
-                "count": int(((session.labels != MISSING) | session.unknown).sum()),
+                "count": int((session.log.answers != MISSING).sum()),
                 "left": self._budget and max(0, self._budget - session.answered),
                 "saved": f"answers go to {session.path.name}" if session.path else "not on disk",
                 "error": None if math.isnan(error.estimate) else interval,
                 "audits": error.audits,
                 "forecast": error.forecast if error.contradicts else None,
                 "model": session.view.model_name,
-                "change": self._change,
+                "change": {"edits": view.edits, "rows": view.changed} if view.edits else None,
                 "curve": self._demo.curve if self._demo else [],
             }
 
@@ -150,7 +160,7 @@ class Controller:
         return first, fields.whole("last", first, len(self.timeline) - 1)
 
     def _name(self, state: int) -> str:
-        return "can't tell" if state == UNKNOWN else self._session.names[state]
+        return "can't tell" if state == CANT_TELL else self._session.names[state]
 
     def _row(self, fields: Fields) -> Reply:
         timeline, (first, last) = self.timeline, self._interval(fields)
@@ -181,7 +191,7 @@ class Controller:
         """The latest labels of those that match by state, by row or by time."""
         timeline, (firsts, lasts) = self.timeline, self.timeline.labels()
         if query := str(fields.get("query", "")).strip().casefold():
-            states = range(UNKNOWN, len(self._session.names))
+            states = range(CANT_TELL, len(self._session.names))
             named = [state for state in states if query in self._name(state).casefold()]
             found = np.isin(timeline.answers(firsts), named)
             if (digits := query.replace(",", "")).isdecimal():
@@ -206,9 +216,11 @@ class Controller:
         return {"label": self._label(firsts[nearest], lasts[nearest])}
 
     def _answer(self, fields: Fields) -> Reply:
-        state = fields.whole("state", UNKNOWN, len(self._session.names) - 1)
-        answer = None if state == UNKNOWN else state
-        return self._relabel(fields, lambda first, last: self._session.answer(first, answer, last))
+        state = fields.whole("state", CANT_TELL, len(self._session.names) - 1)
+        with self._lock:
+            first, last = self._seen_sites(fields)
+            self._session.answer(first, None if state == CANT_TELL else state, last, self._on_show)
+            return self._edited()
 
     def _look_up(self, fields: Fields) -> Reply:
         if self._demo is None:
@@ -220,17 +232,18 @@ class Controller:
         return self._answer(Fields(fields, state=int(truth[0])))
 
     def _remove(self, fields: Fields) -> Reply:
-        return self._relabel(fields, self._session.remove)
+        with self._lock:
+            self._session.remove(*self._seen_sites(fields))
+            return self._edited()
 
-    def _relabel(self, fields: Fields, change: Callable[[int, int], None]) -> Reply:
+    def _seen_sites(self, fields: Fields) -> tuple[int, int]:
+        """The ends of the request's interval, if the tab has shown every answer in it."""
         timeline, (first, last) = self.timeline, self._interval(fields)
         if ((first < timeline.breaks) & (timeline.breaks <= last)).any():
             raise ValueError("These rows are in different sequences; label each on its own.")
-        with self._lock:
-            self._check_seen(fields, self._edited_at[first : last + 1].max())
-            change(int(timeline.sites[first]), int(timeline.sites[last]))
-            self._edited_at[first : last + 1] = self._revision + 1
-            return self._edited()
+        self._catch_up()
+        self._check_seen(fields, self._edited_at[first : last + 1].max())
+        return int(timeline.sites[first]), int(timeline.sites[last])
 
     def _skip(self, fields: Fields) -> Reply:
         site = self.timeline.sites[fields.whole("site", 0, len(self.timeline) - 1)]
@@ -241,9 +254,7 @@ class Controller:
     def _undo(self, fields: Fields) -> Reply:
         with self._lock:
             self._check_seen(fields, self._revision)
-            before = self.timeline.answers()
             self._session.undo()
-            self._edited_at[before != self.timeline.answers()] = self._revision + 1
             return self._edited()
 
     def _check_seen(self, fields: Fields, revision: int) -> None:
@@ -254,33 +265,13 @@ class Controller:
             )
 
     def _edited(self) -> Reply:
-        self._revision += 1
         self._problem = ""
-        self._refit_soon()
         return self._state(Fields())
 
-    def _refit_soon(self) -> None:
-        if not self._refitting:
-            self._refitting = True
-            self._refitter = threading.Thread(target=self._refit, daemon=True)
-            self._refitter.start()
-
-    def _refit(self) -> None:
-        while True:
-            revision = self._revision
-            try:
-                problems = self._session.refresh() if self._session.stale else []
-                if self._demo:
-                    self._demo.measure(self._session)
-            except Exception as error:  # labelling goes on, from the last estimate
-                logging.getLogger(__name__).debug("the refit failed", exc_info=True)
-                problems = [f"The model could not be refitted: {error}. The labels are kept."]
-            with self._lock:
-                self._fits += 1
-                self._problem = " ".join(problems) or self._problem
-                if edits := revision - self._fitted_revision:
-                    self._change = {"edits": edits, "rows": int(self._session.view.changed)}
-                self._fitted_revision = revision
-                if revision == self._revision:
-                    self._refitting = False
-                    return
+    def _catch_up(self) -> None:
+        """Notes where the answers have changed, here or anywhere else."""
+        self._session.sync()
+        if (log := self._session.log) is not self._log:
+            self._revision += 1
+            changed = (log.answers != self._log.answers)[self.timeline.sites]
+            self._edited_at[changed], self._log = self._revision, log

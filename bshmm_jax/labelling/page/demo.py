@@ -10,7 +10,7 @@ from bshmm_jax._arrays import MISSING
 from bshmm_jax.files import NamedModel, write_model, write_table
 from bshmm_jax.inference.decoding import viterbi
 from bshmm_jax.inference.sampling import sample
-from bshmm_jax.labelling.dialogue import Session
+from bshmm_jax.labelling.session import Session
 from bshmm_jax.models.general import GaussianHMM
 
 _ROWS = 2000
@@ -41,7 +41,7 @@ class Demo:
 
     def measure(self, session: Session) -> None:
         view = session.view
-        count = int((view.estimate.answers["state"] != MISSING).sum())
+        count = int((view.estimate.labels != MISSING).sum())
         random = viterbi(
             self._model, self._obs, labels=np.where(self._order < count, self.truth, MISSING)
         )

@@ -14,10 +14,10 @@ from jaxtyping import Float, Int
 from bshmm_jax._arrays import MISSING
 from bshmm_jax.files.times import time_columns
 from bshmm_jax.files.words import quoted
-from bshmm_jax.labelling.dialogue import Session
+from bshmm_jax.labelling.log import CANT_TELL
 from bshmm_jax.labelling.page.decimation import extremes, shares
+from bshmm_jax.labelling.session import Session
 
-UNKNOWN = -1  # the state of an answer "can't tell"
 _MAX_BREAKS = 300  # more would hide the signal
 _MAX_CELL = 1000
 
@@ -28,7 +28,7 @@ class Timeline:
     def __init__(self, session: Session, media: str | None, time: str | None) -> None:
         self._session, self._table = session, session.table
         self.sites = session.recording.order
-        self.places = np.zeros(len(session.labels), np.intp)
+        self.places = np.zeros(len(session.recording), np.intp)
         self.places[self.sites] = np.arange(len(self.sites))
         self.breaks = np.cumsum(session.recording.lengths)[:-1]
         obs = np.asarray(session.recording.obs)[self.sites].reshape(len(self.sites), -1).T
@@ -39,7 +39,7 @@ class Timeline:
         self._symbols: Sequence[Sequence[str] | None] = [None] * len(obs)
         self.numbers, self.times = self.sites, None
         if table := self._table:
-            named = session.named_model()
+            named = session.recording
             self._names, self._symbols = list(named.columns), named.symbols or self._symbols
             self.numbers = table.cells.index.to_numpy()[self.sites]
             if clock := [table.column(name) for name in time_columns(table, time)]:
@@ -62,9 +62,8 @@ class Timeline:
         return described
 
     def answers(self, places: Any = slice(None)) -> Int[np.ndarray, " places"]:
-        """The state that each place was given, or UNKNOWN, or MISSING."""
-        sites = self.sites[places]
-        return np.where(self._session.unknown[sites], UNKNOWN, self._session.labels[sites])
+        """The state that each place was given, or CANT_TELL, or MISSING."""
+        return self._session.log.answers[self.sites[places]]
 
     def labels(self) -> tuple[Int[np.ndarray, " labels"], Int[np.ndarray, " labels"]]:
         """The first and last place of each run of one answer within one sequence."""
@@ -87,7 +86,7 @@ class Timeline:
             "width": width,
             "channels": [{"low": _numbers(low), "high": _numbers(high)} for low, high in bounds],
             "labelled": (shares(answers, count, width) > 0).tolist(),
-            "unknown": extremes((answers == UNKNOWN).view(np.int8), width)[1].tolist(),
+            "unknown": extremes((answers == CANT_TELL).view(np.int8), width)[1].tolist(),
             "breaks": breaks.tolist() if len(breaks) <= _MAX_BREAKS else [],
             "ticks": [(place, self.tick_text(place)) for place in ticks],
         }

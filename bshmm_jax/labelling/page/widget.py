@@ -4,9 +4,9 @@ from typing import Any
 
 import anywidget
 
-from bshmm_jax.labelling.dialogue import Session
 from bshmm_jax.labelling.page import assets
 from bshmm_jax.labelling.page.controller import Controller
+from bshmm_jax.labelling.session import Session
 
 
 class LabellingWidget(anywidget.AnyWidget):
@@ -28,5 +28,5 @@ class LabellingWidget(anywidget.AnyWidget):
         self.send({"id": message["id"], "reply": reply})
 
 
-def widget_of(loop: Any, names: Any, path: Any) -> LabellingWidget:
-    return LabellingWidget(Controller(Session.of(loop, names, path)))
+def widget_of(loop: Any, names: Any) -> LabellingWidget:
+    return LabellingWidget(Controller(Session(loop, names)))

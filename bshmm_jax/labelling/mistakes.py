@@ -1,6 +1,5 @@
-"""Answers as evidence: labels if they are sure, and one more noisy channel if they may be wrong."""
+"""Answers that may be wrong, as one more noisy channel of the observations."""
 
-import enum
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,40 +8,14 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from bshmm_jax._arrays import MISSING, AnyArray, encode
+from bshmm_jax._arrays import AnyArray, encode
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels.chain import Chain, Weights
 from bshmm_jax.kernels.evidence import dense
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
-
-
-class Asked(enum.IntEnum):
-    """Why a site was asked about."""
-
-    NEVER = 0
-    PLAIN = 1
-    DOUBT = 2  # the strategy chose it
-    AUDIT = 3
-
-
-ANSWER = np.dtype([("state", np.int16), ("asked", np.int8)])
-"""What is known at a site. "Don't know" is a site that was asked about and has no state."""
-
-Answers = np.ndarray
-
-
-def answers_of(labels: Int[np.ndarray, " sites"], asked: Any = Asked.NEVER) -> Answers:
-    answers = np.empty(len(labels), ANSWER)
-    answers["state"], answers["asked"] = labels, asked
-    return answers
-
-
-def is_settled(answers: Answers) -> Bool[np.ndarray, " sites"]:
-    return (answers["state"] != MISSING) | (answers["asked"] != Asked.NEVER)
 
 
 class WithAnswers(Model):
