@@ -18,6 +18,7 @@ PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 Length = Annotated[float | None, typer.Option(metavar="N", help="Sites in each chain.")]
 Realizations = Annotated[float | None, typer.Option(metavar="R", help="Chains at each point.")]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="Seed of the random numbers.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a picture that is not a plot.")]
 
 
 def sweep(
@@ -70,6 +71,7 @@ def plot(
             metavar="FILE.png", help="A .png, .pdf or .svg; by default beside the result."
         ),
     ] = None,
+    force: Force = False,
 ) -> None:
     """Draw the result of a sweep."""
     from bshmm_jax import sweeps
@@ -80,6 +82,7 @@ def plot(
         raise ValueError(f"--out {out} must end in {', '.join(PICTURE_SUFFIXES)}")
     if out.exists() and out.samefile(result):
         raise ValueError(f"the picture would overwrite {result}; name another with --out")
+    _check_picture(out, force)
     if not dataset.attrs["complete"]:
         print(f"bshmm: {result} is unfinished; drawing what it holds so far", file=sys.stderr)
     _draw(dataset, out)
@@ -99,6 +102,7 @@ def figure1(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder for figure1.png and figure1.nc.")
     ] = Path("results"),
+    force: Force = False,
 ) -> None:
     """Reproduce Figure 1 of Allahverdyan & Galstyan.
 
@@ -110,9 +114,8 @@ def figure1(
     except ValueError:
         raise ValueError(f"--eps must be numbers separated by commas, not {eps!r}") from None
     picture, numbers = out / "figure1.png", out / "figure1.nc"
-    if os.path.exists(picture):
-        picture.open("ab").close()  # fail now, not after the work
     _use_every_core()
+    _check_picture(picture, force)  # now, not after the work
     from bshmm_jax import sweeps
 
     dataset = sweeps.run_study(
@@ -142,15 +145,26 @@ def _use_every_core() -> None:
     os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, MOST_CPU_DEVICES)))
 
 
+def _check_picture(out: Path, force: bool) -> None:
+    from bshmm_jax.files.outputs import check_replaceable, check_target
+
+    if os.path.exists(out):
+        check_target(out, inputs=())
+        if not force:  # each of the three formats names the program that wrote it
+            check_replaceable(out, "a plot", lambda path: b"Matplotlib" in path.read_bytes())
+
+
 def _draw(dataset: "xr.Dataset", out: Path) -> None:
     import matplotlib.pyplot as plt
 
     from bshmm_jax import plots
+    from bshmm_jax.files.atomic import replacing
 
     plt.switch_backend("agg")
     figure = plots.sweep_result(dataset)
     out.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(out, dpi=170)
+    with replacing(out) as draft:
+        figure.savefig(draft, format=out.suffix[1:].lower(), dpi=170)
     plt.close(figure)
 
 

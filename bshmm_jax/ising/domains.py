@@ -60,10 +60,10 @@ def find_domains(
     [0, 0, 3, 3, 0, 0]
     """
     J, h = model_couplings(model)
-    y, known = as_spins(obs=obs, labels=labels, lengths=lengths)
+    (y, known), _ = spins = as_spins(obs=obs, labels=labels, lengths=lengths)
     tied = map_margin(model, obs, labels=labels, lengths=lengths) == 0
     ends = jnp.asarray(y.shape[-1] if lengths is None else lengths, jnp.int32)
-    return _find_domains(J, h, y, known, tied, ends)
+    return spins.marked(_find_domains(J, h, y, known, tied, ends))
 
 
 def domain_sizes(domains: Domains, longest: int) -> DomainSizes:

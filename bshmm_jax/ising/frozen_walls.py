@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,10 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int8
 
+from bshmm_jax._arrays import is_traced
 from bshmm_jax.ising._arguments import bond_word, couplings
 from bshmm_jax.ising.ground import SPINS, best_predecessors, energies, held_spins, lowest_states
+from bshmm_jax.models.couplings import regime as regime_at
 
 # On a small grid, short domains are padded to one shape, and so share one compiled program.
 _SMALL_GRID = 1024
@@ -53,7 +55,7 @@ def frozen_wall_gains(
     h: ArrayLike,
     *,
     ties: Literal["nearest", "uniform"] = "nearest",
-    regime: int = 2,
+    regime: int | None = None,
     known: Mapping[int, int] | None = None,
 ) -> Float[Array, "... states sites"]:
     """The gain of asking each site of a domain, from each of its ground states.
@@ -64,7 +66,9 @@ def frozen_wall_gains(
     Time and memory grow as the size of the result.
 
     Args:
-        bonds, regime, known: as for `ground_states`, whose rows and columns the result has.
+        bonds, known: as for `ground_states`, whose rows and columns the result has.
+        regime: whose ground states to start from; by default that of `J` and `h`. Traced ones
+            cannot set the number of rows, so they give NaN unless they have those of regime 2.
         ties: when a label contradicts the estimate, move to the `"nearest"` of the new ground
             states, as the paper does, or to a `"uniform"` draw from them.
 
@@ -76,11 +80,29 @@ def frozen_wall_gains(
     if ties not in ("nearest", "uniform"):
         raise ValueError(f"ties must be 'nearest' or 'uniform', not {ties!r}")
     word = bond_word(bonds)
+    regime, fits = _regime_of(word, J, h) if regime is None else (regime, True)
     moves = list_moves(word, held_spins(len(word), known), regime, nearest=ties == "nearest")
     rows, sites = moves.states.shape
     if J.size <= _SMALL_GRID:
         moves = moves.padded(*_SHARED_SHAPE)
-    return _gains_on_grid(moves, J, h)[..., :rows, :sites]
+    gains = _gains_on_grid(moves, J, h)[..., :rows, :sites]
+    return gains if fits is True else jnp.where(fits[..., None, None], gains, jnp.nan)
+
+
+def _regime_of(word: Int8[np.ndarray, " n"], J: Array, h: Array) -> tuple[int, Any]:
+    """A regime that has the couplings' ground states, and for traced ones whether it does."""
+    regimes = regime_at(*lax.stop_gradient((J, h)))
+    if (word < 0).all():  # the same in every regime from 2 on
+        regimes = jnp.minimum(regimes, 2)
+    if is_traced(regimes):
+        return 2, regimes == 2
+    first, *others = np.unique(regimes).tolist() or [2]
+    if others:
+        raise ValueError(
+            f"J and h lie in regimes {first} and {others[0]}, whose ground states may differ; give "
+            "those of one regime at a time, or pass regime= to start from its states throughout"
+        )
+    return first, True
 
 
 def frozen_wall_marginals(
@@ -104,7 +126,7 @@ def three_domain_gains(J: ArrayLike, h: ArrayLike) -> UpDown:
     >>> print(f"{up:.4f} {down:.4f}")
     0.9116 0.8030
     """
-    gains = frozen_wall_gains(3, J, h)
+    gains = frozen_wall_gains(3, J, h, regime=2)
     return UpDown(up=gains[..., 0, 1], down=gains[..., 0, 2])
 
 

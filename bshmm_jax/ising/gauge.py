@@ -17,8 +17,8 @@ def bonds(obs: ArrayLike, *, lengths: ArrayLike | None = None) -> Int8[Array, ".
     >>> ising.bonds([0, 0, 1, 0]).tolist()
     [1, -1, -1]
     """
-    (y,) = as_spins(obs=obs, lengths=lengths)
-    return y[..., :-1] * y[..., 1:]
+    (y,), _ = spins = as_spins(obs=obs, lengths=lengths)
+    return spins.marked(y[..., :-1] * y[..., 1:])
 
 
 def gauge_spins(
@@ -30,8 +30,8 @@ def gauge_spins(
     >>> ising.gauge_spins([0, 0, 1, 0], path=[0, 0, 0, 0]).tolist()
     [1, 1, -1, 1]
     """
-    y, x = as_spins(obs=obs, path=path, lengths=lengths)
-    return x * y
+    (y, x), _ = spins = as_spins(obs=obs, path=path, lengths=lengths)
+    return spins.marked(x * y)
 
 
 def energy(
@@ -50,8 +50,9 @@ def energy(
     model = binary_model(model)
     if not is_traced(model) and (np.isinf(model.J).any() or np.isinf(model.h).any()):
         raise ValueError("with a q or an eps of 0 or 1 the energy is infinite: use log_joint")
-    y, x = as_spins(obs=obs, path=path, lengths=lengths)
-    return -_weighted_sum(model.J, x[..., :-1] * x[..., 1:]) - _weighted_sum(model.h, x * y)
+    (y, x), _ = spins = as_spins(obs=obs, path=path, lengths=lengths)
+    coupled = _weighted_sum(model.J, x[..., :-1] * x[..., 1:])
+    return spins.marked(-coupled - _weighted_sum(model.h, x * y))
 
 
 def _weighted_sum(weight: Array, signs: Int8[Array, "... N"]) -> Float[Array, "..."]:

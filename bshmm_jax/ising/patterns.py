@@ -46,8 +46,8 @@ def count_domains(
             f"a shape and its walls can have at most {LONGEST_COUNTED} bonds: "
             "domain_sizes counts domains of any length"
         )
-    (y,) = as_spins(obs=obs, lengths=lengths)
-    return _count_words(y, words)
+    spins = as_spins(obs=obs, lengths=lengths)
+    return spins.marked(_count_words(*spins.arrays, words))
 
 
 def domain_density(

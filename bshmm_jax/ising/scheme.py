@@ -38,7 +38,8 @@ def three_domains(obs: ArrayLike, path: ArrayLike, *, lengths: ArrayLike | None 
     >>> int(up.argmax()), int(down.argmax())
     (2, 3)
     """
-    return _three_domains(*as_spins(obs=obs, path=path, lengths=lengths))
+    spins = as_spins(obs=obs, path=path, lengths=lengths)
+    return spins.marked(_three_domains(*spins.arrays))
 
 
 def supervising_gain(
@@ -65,7 +66,8 @@ def supervising_gain(
     [0.0, 0.0, 0.912, 0.0, 0.0, 0.0]
     """
     J, h = model_couplings(model)
-    return _supervising_gain(J, h, *as_spins(obs=obs, path=path, labels=labels, lengths=lengths))
+    spins = as_spins(obs=obs, path=path, labels=labels, lengths=lengths)
+    return spins.marked(_supervising_gain(J, h, *spins.arrays))
 
 
 @jax.jit

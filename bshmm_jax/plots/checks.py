@@ -51,6 +51,12 @@ def check(
     """
     problem = Problem.of(single(model, "plots.check"), obs, labels, lengths)
     (values, labels, lengths), centred, sites = problem.data, problem.model, problem.shape[-1]
+    for name, given, count in [
+        ("names", names, model.num_states),
+        ("channels", channels, math.prod(model.site_shape)),
+    ]:
+        if given is not None and len(given) != count:
+            raise ValueError(f"{name} has {len(given)} entries, but the model needs {count}")
     keys = jax.random.split(jax.random.key(0) if key is None else key, 3)
     known = {"labels": labels, "lengths": lengths}
     residuals = np.reshape(
@@ -65,7 +71,8 @@ def check(
         np.where(is_gap(np.asarray(values)), np.nan, values),
         np.broadcast_to(problem.origin, residuals.shape[2:]),
     )
-    titles = [plain_text(name) for name in names or [f"state {k}" for k in range(model.num_states)]]
+    unnamed = [f"state {k}" for k in range(model.num_states)]
+    titles = [plain_text(name) for name in (unnamed if names is None else names)]
     shares = np.bincount(path[path >= 0], minlength=model.num_states) / (path >= 0).sum()
 
     rows = residuals.shape[2] - model.emission_family().num_inputs
@@ -81,9 +88,8 @@ def check(
             shares,
             titles,
         )
-        ax.set_xlabel(
-            plain_text(channels[d]) if channels else "observation" if rows == 1 else f"channel {d}"
-        )
+        usual = "observation" if rows == 1 else f"channel {d}"
+        ax.set_xlabel(usual if channels is None else plain_text(channels[d]))
         _quantiles(figure.add_subplot(grid[d, 1]), residuals[..., d])
         _correlations(figure.add_subplot(grid[d, 2]), residuals[..., d])
     stay = np.diagonal(np.asarray(model.transition), 0, -2, -1).reshape(-1, len(titles)).mean(0)

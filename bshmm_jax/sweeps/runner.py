@@ -104,6 +104,8 @@ def sweep(
         chunk = _whole_number("chunk", chunk, 1, MOST_REALIZATIONS)
     if checkpoint_seconds is not None and not checkpoint_seconds >= 0:
         raise ValueError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}")
+    if checkpoint_seconds is not None and out is None:
+        raise ValueError("checkpoint_seconds needs a file to save to; pass out=, or leave it out")
     settings = settings or {}
     recorded_settings = _as_json(settings, axes)
     file = None if out is None else store.ResultFile(out)

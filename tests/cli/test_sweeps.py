@@ -52,6 +52,17 @@ def test_plot_draws_beside_the_result_or_where_it_is_told():
     assert Path("toy.png").read_bytes().startswith(PNG)
     assert main(["plot", "toy.nc", "--out", "new/toy.pdf"]) == 0
     assert Path("new/toy.pdf").read_bytes().startswith(b"%PDF")
+    assert main(["plot", "toy.nc", "--out", "new/toy.pdf"]) == 0
+
+
+def test_plot_replaces_another_kind_of_picture_only_by_force(capsys):
+    shutil.copy(SWEEP, "toy.nc")
+    Path("toy.svg").write_text("<svg>my drawing</svg>")
+    assert main(["plot", "toy.nc", "--out", "toy.svg"]) == 1
+    assert "--force" in capsys.readouterr().err
+    assert "my drawing" in Path("toy.svg").read_text()
+    assert main(["plot", "toy.nc", "--out", "toy.svg", "--force"]) == 0
+    assert "my drawing" not in Path("toy.svg").read_text()
 
 
 @pytest.mark.parametrize(

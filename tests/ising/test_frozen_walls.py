@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -175,3 +177,14 @@ def test_gradients_match_differences_of_the_enumeration():
 def test_strong_couplings_do_not_overflow():
     found = ising.frozen_wall_gains(5, 100 * J, 100 * H)
     np.testing.assert_allclose(found[0, 0], [0, 4 / 3, 4 / 3, 2, 2, 0], atol=1e-4)
+
+
+def test_the_ground_states_are_those_of_the_couplings():
+    gains = partial(ising.frozen_wall_gains, "---+-", 1.5)
+    np.testing.assert_array_equal(gains(1.2), gains(1.2, regime=3))
+    assert gains(1.2).shape != gains(1.2, regime=2).shape
+    with pytest.raises(ValueError, match="regimes 2 and 3"):
+        gains(np.array([1.2, 2.0]))
+    traced = jax.jit(gains)(np.array([1.2, 2.0]))
+    assert np.isnan(traced[0]).all()
+    np.testing.assert_allclose(traced[1], gains(2.0), atol=1e-6)

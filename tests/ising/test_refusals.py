@@ -50,3 +50,17 @@ REFUSALS = {
 def test_bad_arguments_are_named(message):
     with pytest.raises(ValueError, match=message):
         REFUSALS[message]()
+
+
+def test_a_traced_bad_symbol_marks_its_sequence_alone():
+    model, path = bs.BinarySymmetricHMM(0.05, 0.02), np.array([[0, 0, 1, 1, 1, 1]] * 2)
+
+    @jax.jit
+    def results(obs):
+        gain = ising.supervising_gain(model, obs, path)
+        return gain, ising.count_domains(obs, [3]), ising.three_domains(obs, path).up
+
+    gain, counts, up = jax.device_get(results(np.array([[0, 0, 1, 0, 1, 1], [0, 0, 1, 0, 1, -1]])))
+    assert np.isnan(gain).tolist() == [[False] * 6, [True] * 6]
+    assert counts.tolist() == [[1], [bs.MISSING]]
+    assert up.sum(1).tolist() == [1, 0]

@@ -142,6 +142,7 @@ def test_the_step_fits_the_memory_whatever_the_realisations(monkeypatch):
         ({"realizations": 2.5}, "realizations must be an integer"),
         ({"seed": 2**32}, "seed must be an integer"),
         ({"checkpoint_seconds": np.nan}, "checkpoint_seconds must be 0 or more"),
+        ({"checkpoint_seconds": 5}, "pass out="),
         ({"chunk": 0}, "chunk must be an integer"),
         ({"settings": {"length": 16, "p": 1}}, "both a grid axis and a setting"),
         ({"settings": {"length": object()}}, "'length' cannot be recorded"),
