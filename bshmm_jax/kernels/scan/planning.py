@@ -47,7 +47,7 @@ def _at(values: PyTree, distance: Any) -> PyTree:
 
 
 def _where(sites: Bool[Array, " N"], these: PyTree, others: PyTree) -> PyTree:
-    def choose(this: Array, other: Array) -> Array:
+    def choose(this: Any, other: Array) -> Array:
         return jnp.where(jnp.expand_dims(sites, range(1, other.ndim)), this, other)
 
     return jax.tree.map(choose, these, others)
