@@ -28,10 +28,10 @@ def demo(port: Port = 0, no_browser: NoBrowser = False, seed: Seed = 0) -> None:
     with tempfile.TemporaryDirectory() as folder:
         simulation = Demo(Path(folder), seed)
         source, knowledge = (
-            Source(simulation.data, ["current"]),
+            Source(simulation.data, [simulation.observed]),
             Knowledge(model_file=simulation.model_file),
         )
         session = session_of(
             source, knowledge, Asking(audit=0.2, seed=seed), Path(folder, "labels.csv"), web=True
         )
-        open_page(session, port, no_browser, demo=simulation)
+        open_page(session, port, no_browser, media=simulation.media, demo=simulation)

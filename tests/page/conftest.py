@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.page.recording import write_recording
+from tests.page.link import PATIENCE, Link
+from tests.page.programs import program
+from tests.page.recording import arguments, controller_of, write_recording
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -25,8 +26,7 @@ def recording(tmp_path, monkeypatch):
 def chromium():
     from playwright.sync_api import sync_playwright
 
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    assert path, "install Chromium, or give its path in CHROMIUM"
+    path = program(os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
@@ -36,11 +36,12 @@ def tab(chromium, request):
     """Opens an address. No tab may throw or reach another host. SCREENSHOTS names a folder."""
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=1000 * PATIENCE)
     pages, faults = [], []
 
     def open_tab(address, width=1366, height=768, **options):
         page = chromium.new_page(viewport={"width": width, "height": height}, **options)
+        page.set_default_timeout(1000 * PATIENCE)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), faults.append)
@@ -57,12 +58,18 @@ def tab(chromium, request):
 
 
 @pytest.fixture
-def start(tmp_path_factory):
+def ctrl_c():
+    """A shell's background job ignores Ctrl-C, and its servers would inherit that."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.fixture
+def start(ctrl_c, tmp_path_factory):
     """Starts a module as a server, and gives its process and the first address that it prints."""
     processes = []
     cache = {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "cache")}
-    # A shell's background job ignores Ctrl-C, and the servers would inherit that.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def run(module, *arguments, **environment):
         process = subprocess.Popen(
@@ -80,7 +87,30 @@ def start(tmp_path_factory):
         pytest.fail(f"it ended without an address:\n{printed}")
 
     yield run
-    signal.signal(signal.SIGINT, inherited)
     for process in processes:
         process.terminate()
-        process.communicate(timeout=30)
+        process.communicate(timeout=PATIENCE)
+
+
+@pytest.fixture
+def label(recording, start):
+    """Runs `bshmm label --web` on the recording, and gives its process and its address."""
+    return lambda *options: start("bshmm_jax", *arguments(*options))
+
+
+@pytest.fixture
+def delay():
+    return 0
+
+
+@pytest.fixture
+def link(delay):
+    """The way to a server in this process, which spares each test the start of a command."""
+    with Link(delay) as link:
+        yield link
+
+
+@pytest.fixture
+def open_page(recording, link, tab):
+    """Opens the page of `bshmm label --web` with these options, over `link`."""
+    return lambda *options, **window: tab(link.serve(controller_of(*options)), **window)

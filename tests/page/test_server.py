@@ -3,34 +3,44 @@
 import errno
 import io
 import json
+import mimetypes
 import os
+import signal
+import socket
+import sys
+import threading
 import time
+import webbrowser
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
 import pytest
 from starlette.testclient import TestClient
 
-from bshmm_jax.cli.interview import session_of
-from bshmm_jax.cli.options import Asking, Knowledge, Source
-from bshmm_jax.labelling.page.controller import Controller
 from bshmm_jax.labelling.page.decimation import extremes, shares
-from bshmm_jax.labelling.page.server import MAX_REQUEST_BYTES, application
-from tests.page.recording import NAMES, ROWS, saved_labels
+from bshmm_jax.labelling.page.places import doubtful_stretches
+from bshmm_jax.labelling.page.server import MAX_REQUEST_BYTES, application, serve
+from tests.page.link import PATIENCE
+from tests.page.recording import NAMES, ROWS, controller_of, saved_labels
 
 HOME = "http://127.0.0.1:8000"
 WHOLE = {"start": 0, "stop": ROWS, "width": 1, "tick": 100}
 
 
-def connect(audit=0.0):
-    source, model = Source(Path("trace.csv"), ["current"]), Knowledge(model_file=Path("model.json"))
-    session = session_of(source, model, Asking(audit=audit), Path("labels.csv"), web=True)
-    return TestClient(application(Controller(session, media="picture"), "token"), f"{HOME}/token/")
+def connect(*options):
+    controller = controller_of("--media", "picture", *options)
+    return TestClient(application(controller, "token"), f"{HOME}/token/")
 
 
 def ask(client, name, **fields):
     return client.post(f"api/{name}", json=fields).json()
+
+
+def answer_truly(client, states, site, revision):
+    rows = {"first": site, "last": site, "question": site}
+    ask(client, "answer", **rows, state=int(states[site]), revision=revision)
 
 
 def refitted(client):
@@ -80,6 +90,65 @@ def test_media_come_only_from_the_datas_folder(client):
     assert "outside the data's folder" in client.get("media/2").json()["refused"]
 
 
+def test_media_have_their_types_whatever_the_systems_table_says(recording, monkeypatch):
+    types = {
+        "a.flac": "audio/flac",
+        "b.OGG": "audio/ogg",
+        "c.m4a": "audio/mp4",
+        "d.webp": "image/webp",
+    }
+    table = pd.read_csv("trace.csv")
+    table.loc[:3, "picture"] = list(types)
+    table.to_csv("trace.csv", index=False)
+    mimetypes.init()
+    for name in types:
+        Path(name).write_bytes(b"0123456789")
+        monkeypatch.setitem(mimetypes.types_map, Path(name).suffix.lower(), "application/other")
+    client = connect()
+    for place, expected in enumerate(types.values()):
+        piece = client.get(f"media/{place}", headers={"range": "bytes=4-6"})
+        assert (piece.headers["content-type"], piece.content) == (expected, b"456")
+        assert ask(client, "row", first=place, last=place)["media"]["kind"] == expected[:5]
+
+
+def test_neither_a_text_browser_nor_a_long_sound_keeps_the_server_waiting(
+    recording, ctrl_c, monkeypatch
+):
+    with open("hour.wav", "wb") as sound:
+        sound.truncate(10**8)
+    replies, stopped, finished = [], threading.Event(), threading.Event()
+
+    def text_browser(address):
+        """It stays open, and reads only the start of the sound."""
+        parts = urlsplit(address)
+        try:
+            with socket.create_connection((parts.hostname, parts.port), PATIENCE) as connection:
+                request = f"GET {parts.path}media/0 HTTP/1.1\r\nHost: {parts.netloc}\r\n\r\n"
+                connection.sendall(request.encode())
+                replies.append(connection.recv(12))
+                signal.raise_signal(signal.SIGINT)
+                replies.append(stopped.wait(PATIENCE))
+        finally:
+            finished.set()
+
+    controller = controller_of("--media", "sound")
+    monkeypatch.setattr(webbrowser, "open", text_browser)
+    monkeypatch.setattr(sys, "setswitchinterval", lambda seconds: None)
+    with pytest.raises(KeyboardInterrupt):
+        serve(lambda: controller, 0, browser=True)
+    stopped.set()
+    finished.wait()
+    assert replies == [b"HTTP/1.1 200", True]
+
+
+def test_doubtful_stretches_are_ranked_by_their_errors_and_end_with_their_sequences():
+    doubt = np.zeros(40)
+    doubt[3], doubt[10:14], doubt[18:23] = 0.5, [0.2, 0.4, 0.3, 0.2], [0.2, 0.1, 0.2, 0.3, 0.2]
+    stretches = doubtful_stretches(doubt, np.array([0, 20, 40]))
+    assert stretches == [(10, 11, 13), (20, 21, 22), (3, 3, 3), (18, 18, 19)]
+    assert doubtful_stretches(np.zeros(40), np.array([0, 40])) == []
+
+
 def test_each_edit_is_on_disk_when_it_is_answered_and_a_new_server_resumes(client):
     ask(client, "answer", first=10, last=13, state=0, revision=0)
     ask(client, "answer", first=11, last=11, state=1, revision=1)
@@ -115,22 +184,21 @@ def test_a_full_disk_takes_nothing_and_says_so(client, monkeypatch):
 
 
 def test_the_models_opinion_is_not_sent_during_an_audit(recording):
-    client, audits = connect(audit=0.5), []
+    client, audits = connect("--audit", "0.5"), []
     for revision in range(6):
         question = refitted(client)["question"]
         audits.append(question["audit"])
         opinion = {"decoded", "doubt"} & ask(client, "view", **WHOLE).keys()
         assert len(opinion) == (0 if question["audit"] else 2)
-        site = question["site"]
-        ask(client, "answer", first=site, last=site, state=int(recording[site]), revision=revision)
-    assert sum(audits) == refitted(client)["audits"] == 3
+        answer_truly(client, recording, question["site"], revision)
+    assert sum(audits) == pd.read_csv("labels.csv")["audit"].notna().sum() == 3
 
 
 def test_a_question_that_waited_in_the_queue_is_not_the_last_ones_neighbour(client, recording):
     sites = []
     for revision in range(6):
         sites.append(site := refitted(client)["question"]["site"])
-        ask(client, "answer", first=site, last=site, state=int(recording[site]), revision=revision)
+        answer_truly(client, recording, site, revision)
     assert np.abs(np.diff(sites)).min() > 1
 
 

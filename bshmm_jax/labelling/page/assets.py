@@ -23,6 +23,5 @@ def bokeh_module() -> str:
 
 def widget_module() -> str:
     """The widget's modules as one, since anywidget has no address to import others from."""
-    names = ("dom", "charts", "viewport", "panels", "app", "widget")
-    joined = "".join(text(f"{name}.js") for name in names)
+    joined = "".join(text(js.name) for js in sorted(STATIC.glob("*.js")) if js.stem != "page")
     return re.sub(r"^import [^;]*;", "", joined, flags=re.MULTILINE)

@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import tempfile
+import threading
 import webbrowser
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bshmm_jax.labelling.page import assets
 from bshmm_jax.labelling.page.controller import Controller, refusal
+from bshmm_jax.labelling.page.media import media_type
 
 MAX_REQUEST_BYTES = 4096
 _HEADERS = [
@@ -69,7 +71,10 @@ def application(controller: Controller, token: str) -> Starlette:
         )
 
     def media(request: Request) -> Response:
-        return FileResponse(controller.timeline.media_file(request.path_params["site"]))
+        if controller.axis.media is None:
+            raise ValueError("the rows name no pictures or sounds")
+        path = controller.axis.media.file(request.path_params["site"])
+        return FileResponse(path, media_type=media_type(path))
 
     def download(request: Request) -> Response:
         name, folder = request.path_params["name"], Path(tempfile.mkdtemp())
@@ -103,6 +108,14 @@ def application(controller: Controller, token: str) -> Starlette:
     )
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Waits for the answers that are being saved, but not for a long sound to be heard out."""
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await super().shutdown(sockets)
+
+
 def serve(prepare: Callable[[], Controller], port: int, browser: bool) -> None:
     """Serves until Ctrl-C. The port is taken first, so that a busy one is refused at once."""
     with socket.create_server(("127.0.0.1", port)) as listener:
@@ -110,10 +123,10 @@ def serve(prepare: Callable[[], Controller], port: int, browser: bool) -> None:
         app = application(prepare(), token)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
         print(f"Label at {address}\nEach answer is saved at once. Ctrl-C stops.", flush=True)
-        if browser:
-            webbrowser.open(address)
+        if browser:  # a text browser returns only when it is closed
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         # A request lets go of the GIL many times, and a refit that is tracing would keep it for
         # the default 5 ms each time.
         sys.setswitchinterval(0.0002)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")
-        uvicorn.Server(config).run([listener])
+        _Server(config).run([listener])

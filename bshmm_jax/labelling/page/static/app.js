@@ -1,295 +1,201 @@
-// The front end that the page and the widget share. A transport gives it:
-//   send(name, fields)  the promise of a reply from the Python session, rejected if there is none
-//   lost                what to say then
-//   idlePoll            milliseconds between looks for other tabs' answers, or 0 for none
-//   download(name), media(site)  where the session offers them
-import { Curve } from "./charts.js";
-import { clamp, counted, element, merged, percent, stateColour } from "./dom.js";
-import { rowsText, showLabels, showProgress, showRow, showText } from "./panels.js";
+// The front end that the page and the widget share: it sends the person's edits, in order, and shows the replies.
+import { addControls } from "./controls.js";
+import { Curve } from "./curve.js";
+import { counted, showText } from "./dom.js";
+import { Link } from "./link.js";
+import { Media } from "./media.js";
+import { Navigation } from "./navigation.js";
+import { showProgress } from "./panels.js";
+import { GLANCE, Question, SURPRISE, sameRows } from "./question.js";
 import { Viewport } from "./viewport.js";
 
-const STATE_KEYS = [..."1234567890abcdefghijklmnopqrtvwxyz"]; // s skips and u undoes
 const REFIT_POLL = 250;
-const UNKNOWN = -1;
-
-/** States named 0, 1, 2 are on those very keys; any others count from 1. */
-function stateKeys(names) {
-  const own = names.map((name) => name.toLowerCase());
-  return own.every((name) => STATE_KEYS.includes(name)) ? own : STATE_KEYS;
-}
+const IDLE_POLL = 1500;
 
 export class App {
+  /** The number of actions that are under way or in the queue. */
+  waiting = 0;
+  #queue = Promise.resolve();
+  #failures = 0;
+  #edits = 0;
+  #editing = false;
+  #notice = "";
+  #figures = [];
+
   constructor(Bokeh, root, transport) {
     Object.assign(this, { Bokeh, root, transport });
     const named = (key) =>
       Object.fromEntries([...root.querySelectorAll(`[data-${key}]`)].map((node) => [node.dataset[key], node]));
     this.parts = named("part");
     this.buttons = named("do");
-    this.figures = [];
-    this.fetchRow = merged(() => this.#fetchRow());
-    this.fetchLabels = merged(async () => {
-      const found = await this.call("labels", { query: this.parts.find.value });
-      if (found) showLabels(this.parts, found, (label) => this.#visit(label));
-    });
+    this.link = new Link(transport, () => this.#warn(this.#notice), this.#warn);
   }
 
   /** `keyboard` is the node whose key presses are meant for the app. */
   async start(keyboard) {
-    const layout = await this.call("layout");
+    const { Bokeh, parts, link } = this;
+    const layout = await link.call("layout");
     if (!layout) return;
     this.layout = layout;
-    this.viewport = new Viewport(this.Bokeh, this.parts, layout, this.call, (anchor, head) =>
-      this.#select({ anchor, head }),
+    this.viewport = new Viewport(Bokeh, parts, layout, link.call, (anchor, head) => this.question.mark(anchor, head));
+    this.media = new Media(parts, this.transport.media, this.refocus);
+    this.question = new Question(this);
+    this.navigation = new Navigation(this);
+    showText(parts.title, layout.title);
+    showText(
+      parts.saved,
+      `${counted(layout.sites, "row")} · ${layout.file ? `answers go to ${layout.file}` : "not on disk"}`,
     );
-    this.#addControls(keyboard);
+    showText(parts.introduction, layout.introduction);
+    parts.media.hidden = !layout.media;
     await this.drawAgain();
+    addControls(this, keyboard);
+    this.#poll();
   }
 
   /** Builds the plots in the present theme's colours. */
   async drawAgain() {
     if (!this.layout) return;
-    this.stop();
-    this.stopped = false;
-    this.figures = this.viewport.build();
-    if (this.layout.demo) {
-      this.curve = new Curve(this.Bokeh, this.parts.curve);
-      this.figures.push(...this.curve.figures);
-    }
-    await Promise.all(this.figures.map((figure) => figure.show()));
+    for (const figure of this.#figures) figure.view?.remove();
+    this.curve = new Curve(this.Bokeh, this.parts.curve, this.parts.curveLegend);
+    this.#figures = [...this.viewport.build(), this.curve.figure];
+    await Promise.all(this.#figures.map((figure) => figure.show()));
     this.viewport.show();
-    await this.#poll();
+    if (this.state) this.#draw(this.state);
   }
 
   stop() {
     this.stopped = true;
-    clearTimeout(this.timer);
-    for (const figure of this.figures) figure.view?.remove();
+    for (const figure of this.#figures) figure.view?.remove();
   }
 
-  /** The session's reply; or null, with the reason on show. */
-  call = async (name, fields = {}) => {
-    let reply;
-    try {
-      reply = await this.transport.send(name, fields);
-    } catch {
-      this.lost = true;
-    }
-    if (reply) this.lost = false;
-    if (reply?.refused) this.notice = reply.refused;
-    this.#showAlert();
-    return reply && !reply.refused ? reply : null;
+  refocus = () => this.root.focus({ preventScroll: true });
+
+  /** Runs `action` after those before it. If it gives false it failed, and those that counted on it are dropped. */
+  inOrder = (action) => {
+    const failures = this.#failures;
+    this.waiting++;
+    this.#queue = this.#queue
+      .then(async () => {
+        if (this.state && failures === this.#failures && (await action()) === false) this.#failures++;
+      })
+      .catch(reportError)
+      .finally(() => this.waiting--);
   };
 
-  #showAlert() {
-    showText(this.parts.alert, this.lost ? this.transport.lost : this.notice || this.state?.problem || "");
+  answer(event, state, name) {
+    this.#ifSeen(event, `“${name}”`, (rows) => {
+      const site = this.state.question?.site;
+      const question = rows.first <= site && site <= rows.last ? site : null;
+      return this.#edit("answer", { ...rows, state, question });
+    });
   }
 
-  #addControls(keyboard) {
-    const { parts, layout, viewport } = this;
-    const actions = {
-      unknown: () => this.#answer(UNKNOWN),
-      lookUp: () => layout.demo && this.selection && this.#edit("look_up", this.selection),
-      skip: () => this.#atQuestion() && this.#edit("skip", { site: this.selection.first }),
-      remove: () => this.row?.labelled && this.#edit("remove", this.selection),
-      undo: () => this.state.canUndo && this.#edit("undo"),
-      back: () => this.#back(),
-      zoomIn: () => viewport.zoom(1 / 2),
-      zoomOut: () => viewport.zoom(2),
-      showAll: () => viewport.zoom(Infinity),
-    };
-    for (const [name, button] of Object.entries(this.buttons)) button.onclick = actions[name];
+  skip(event) {
+    this.#ifSeen(event, "Skip", ({ first }) => (this.question.asking ? this.#edit("skip", { site: first }) : null));
+  }
 
-    // Holding down one of these keys must not answer questions unseen.
-    const once = {
-      "?": actions.unknown,
-      a: actions.lookUp,
-      s: actions.skip,
-      u: actions.undo,
-      delete: actions.remove,
-      backspace: actions.remove,
-    };
-    const keys = stateKeys(layout.names);
-    layout.names.forEach((name, state) => {
-      const answer = () => this.#answer(state);
-      const key = element("kbd", {}, keys[state].toUpperCase());
-      const button = element("button", { type: "button", className: "state", onclick: answer }, key, name);
-      button.style.setProperty("--state", stateColour(state));
-      parts.states.append(button);
-      once[keys[state]] = answer;
-    });
-    const repeating = {
-      escape: actions.back,
-      "+": actions.zoomIn,
-      "=": actions.zoomIn,
-      "-": actions.zoomOut,
-      home: actions.showAll,
-      pageup: () => viewport.pan(-1 / 2),
-      pagedown: () => viewport.pan(1 / 2),
-      arrowleft: (event) => this.#move(-1, event.shiftKey),
-      arrowright: (event) => this.#move(1, event.shiftKey),
-      "[": () => this.#visitNeighbour(-1),
-      "]": () => this.#visitNeighbour(1),
-      "/": () => parts.find.focus(),
-    };
-    keyboard.addEventListener("keydown", (event) => {
-      const key = event.key.toLowerCase();
-      if (event.target === parts.find) {
-        if (key === "enter") parts.labels.querySelector("button")?.click();
-        if (key === "escape") this.root.focus({ preventScroll: true });
-        return;
-      }
-      const action = once[key] ?? repeating[key];
-      const modified = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-      if (!action || modified || !this.state) return;
-      event.preventDefault();
-      event.stopPropagation();
-      if (!(event.repeat && once[key])) action(event);
-    });
-    parts.find.oninput = this.fetchLabels;
+  remove(event) {
+    this.#ifSeen(event, "Remove", (rows) => this.#edit("remove", rows));
+  }
 
-    showText(parts.title, layout.title);
-    this.buttons.lookUp.hidden = parts.demo.hidden = !layout.demo;
-    for (const [name, title] of Object.entries(layout.downloads)) {
-      const onclick = async () => {
-        this.notice = await this.transport.download(name).catch(() => this.transport.lost);
-        this.#showAlert();
-      };
-      parts.downloads.append(element("button", { type: "button", onclick }, `↓ ${title}`));
-    }
+  undo() {
+    this.inOrder(() => (this.state.canUndo ? this.#edit("undo") : this.#warn("There is nothing to undo.")));
+  }
+
+  goOn() {
+    this.inOrder(() => (this.state.left === 0 ? this.#edit("go_on") : null));
+  }
+
+  back() {
+    this.#warn("");
+    this.question.jump(null);
+  }
+
+  async download(name) {
+    showText(this.parts.status, `Preparing ${name}…`);
+    this.#warn(await this.transport.download(name).catch(() => this.transport.lost));
+    showText(this.parts.status, "");
+  }
+
+  /** Queues `edit(rows)` for the rows on the screen at `event`. They must still be the selection at its turn. */
+  #ifSeen(event, what, edit) {
+    const { question } = this;
+    const { rows, inView } = question.sight(event);
+    const refuse = (reason) => this.#warn(`${what} was not taken: ${reason}.`);
+    this.inOrder(() => {
+      if (event.detail > 1) return refuse("a double click counts once");
+      if (!question.selection) return refuse("no row is selected");
+      if (!sameRows(rows, question.selection)) return refuse("it came before this question was on the screen");
+      if (inView) return edit(rows);
+      this.parts.question.scrollIntoView({ block: "nearest" });
+      this.parts.prompt.scrollIntoView({ block: "nearest" }); // in a window too low for all of it
+      question.bringIntoView(GLANCE);
+      return refuse("the question was off the screen. Here it is again");
+    });
+  }
+
+  /** Nothing on the screen moves until the session says that the edit is saved. */
+  async #edit(name, fields = {}) {
+    const { question, parts } = this;
+    const { picked } = question;
+    this.#edits++;
+    this.#editing = question.saving = true;
+    this.#warn("");
+    showText(parts.status, "Sending…");
+    const state = await this.link.call(name, { ...fields, revision: this.state.revision });
+    this.#editing = question.saving = false;
+    showText(parts.status, state?.done ?? (this.link.trouble && "The last edit may not have been saved."));
+    if (!state) return false;
+    // An undo shows the rows that it changed. Rows that were picked in the meantime stay picked.
+    const site = state.question?.site;
+    const elsewhere = state.undone && !sameRows(state.undone, { first: site, last: site });
+    const undone = elsewhere ? { anchor: state.undone.first, head: state.undone.last } : null;
+    this.#show(state, question.picked === picked ? undone : question.picked, GLANCE);
   }
 
   async #poll() {
-    const { edits } = this;
-    const state = this.editing ? null : await this.call("state");
-    // An edit made meanwhile has brought a later state.
-    if (state && edits === this.edits) {
-      if (this.state && state.revision !== this.state.revision) {
-        this.notice ||= "The labels were changed elsewhere, perhaps in another tab. This one has caught up.";
+    let due = 0;
+    while (!this.stopped) {
+      const wanted = !this.state || this.state.refitting || this.transport.watching(this.root);
+      const hurried = this.state?.refitting && !this.link.trouble;
+      if (wanted && !this.#editing && (hurried || performance.now() >= due)) {
+        await this.#catchUp();
+        due = performance.now() + IDLE_POLL;
       }
-      this.#show(state);
+      await new Promise((resolve) => setTimeout(resolve, REFIT_POLL));
     }
-    this.#pollLater();
   }
 
-  #pollLater() {
-    clearTimeout(this.timer);
-    const wait = this.state?.refitting && !this.lost ? REFIT_POLL : this.transport.idlePoll;
-    if (wait && !this.stopped) this.timer = setTimeout(() => this.#poll(), wait);
+  async #catchUp() {
+    const edits = this.#edits;
+    const state = await this.link.call("state");
+    if (!state || edits !== this.#edits) return; // an edit made meanwhile brings a later state
+    if (this.state && state.revision !== this.state.revision) {
+      showText(this.parts.status, "");
+      if (!state.problem) this.#notice ||= "The labels were changed elsewhere, perhaps in another tab.";
+    }
+    this.#show(state, this.question.picked, SURPRISE);
   }
 
-  /** Nothing on screen moves until the session says that the edit is saved. */
-  async #edit(name, fields = {}) {
-    if (this.editing) return;
-    this.editing = true;
-    this.edits = (this.edits ?? 0) + 1;
-    this.notice = "";
-    const state = await this.call(name, { ...fields, revision: this.state.revision });
-    this.editing = false;
-    if (!state) return this.#poll();
-    this.picked = null;
-    this.#show(state);
-    this.#pollLater();
-  }
-
-  #answer(state) {
-    if (this.selection) this.#edit("answer", { ...this.selection, state });
-  }
-
-  #show(state) {
-    const { parts, viewport } = this;
+  #show(state, picked, wait) {
     const before = this.state;
     this.state = state;
-    viewport.conceal(state.question?.audit);
-    if (!this.picked && state.question && state.question.site !== before?.question?.site) {
-      viewport.centre(this.selection);
-    }
-    viewport.refresh([state.revision, state.fits, state.question?.audit].join());
-    if (state.revision !== before?.revision || state.question?.site !== before?.question?.site) {
-      this.#select(this.picked);
-      this.fetchLabels();
-    }
-    this.#showQuestion();
-    this.#showAlert();
-    showText(parts.saved, `${counted(this.layout.sites, "row")} · ${state.saved}`);
-    showProgress(parts, state);
-    if (this.curve && state.curve.length) {
-      const [, chosen, random] = state.curve.at(-1);
-      this.curve.draw(state.curve);
-      showText(parts.trueError, percent(chosen));
-      showText(parts.randomError, percent(random));
-    }
+    this.#draw(state);
+    this.question.update(state, picked, wait);
+    if (state.revision !== before?.revision) this.navigation.fetchLabels();
+    this.#warn(this.#notice);
   }
 
-  /** The sites that an answer would label: those that the user picked, or else the question's. */
-  get selection() {
-    const site = this.state?.question?.site;
-    const { anchor, head } = this.picked ?? { anchor: site, head: site };
-    return anchor == null ? null : { first: Math.min(anchor, head), last: Math.max(anchor, head) };
+  #draw(state) {
+    this.viewport.conceal(state.question?.audit);
+    this.viewport.refresh([state.revision, state.fits, state.question?.audit].join());
+    showProgress(this.parts, state);
+    this.curve.draw(state.curves);
   }
 
-  #atQuestion() {
-    const { selection } = this;
-    return selection?.first === selection?.last && this.state?.question?.site === (selection?.first ?? NaN);
-  }
-
-  #select(picked) {
-    this.picked = picked;
-    this.viewport.mark(this.selection);
-    this.fetchRow();
-  }
-
-  #back() {
-    this.notice = "";
-    this.#showAlert();
-    this.#select(null);
-    if (this.selection) this.viewport.centre(this.selection);
-  }
-
-  /** Moves the selection, or with `extend` one end of it, by a step that shows at this zoom. */
-  #move(direction, extend) {
-    const { start, span, sites } = this.viewport;
-    const site = this.selection?.first ?? Math.round(start + span / 2);
-    const { anchor, head } = this.picked ?? { anchor: site, head: site };
-    const next = clamp(head + direction * Math.ceil(span / 200), 0, sites - 1);
-    this.#select({ anchor: extend ? anchor : next, head: next });
-    this.viewport.reveal(next);
-  }
-
-  #visit(label) {
-    this.#select({ anchor: label.first, head: label.last });
-    this.viewport.centre(label);
-    this.root.focus({ preventScroll: true });
-  }
-
-  async #visitNeighbour(direction) {
-    const site = this.selection?.first ?? Math.round(this.viewport.start);
-    const found = await this.call("neighbour", { site, direction });
-    if (found?.label) this.#visit(found.label);
-  }
-
-  async #fetchRow() {
-    const { selection } = this;
-    this.row = selection && (await this.call("row", selection));
-    showRow(this.parts, this.row, this.row?.media && this.transport.media(selection.first));
-    this.#showQuestion();
-  }
-
-  #showQuestion() {
-    const { parts, buttons, state, row } = this;
-    if (!state) return;
-    const asking = this.#atQuestion();
-    let prompt = state.refitting ? "Choosing the next question…" : "No row is left to ask about";
-    if (state.left === 0) prompt = "The budget is spent";
-    if (row) prompt = rowsText(row.first, row.last) + (row.label ? `: ${row.label}` : ": which state?");
-    showText(parts.prompt, prompt);
-    showText(parts.time, row?.time ?? "");
-    showText(parts.badge, state.question?.audit ? "Spot check: the model’s guess is hidden" : "");
-    buttons.skip.hidden = Boolean(this.picked) && !asking;
-    buttons.back.hidden = !buttons.skip.hidden;
-    buttons.remove.hidden = !row?.labelled;
-    buttons.undo.ariaDisabled = !state.canUndo;
-    for (const button of [...parts.states.children, buttons.unknown, buttons.skip, buttons.lookUp]) {
-      button.ariaDisabled = !this.selection;
-    }
-  }
+  #warn = (notice = "") => {
+    this.#notice = notice;
+    showText(this.parts.alert, this.link.trouble || [this.state?.problem, notice].filter(Boolean).join(" "));
+  };
 }

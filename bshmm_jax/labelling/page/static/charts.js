@@ -1,69 +1,10 @@
-// The plots, drawn by BokehJS. Site i of the recording is at x = i.
+// The charts of the recording. Site i of the recording is at x = i.
 import { element, stateColour } from "./dom.js";
+import { Figure, PAD, RIGHT } from "./figure.js";
 
 const LEFT = 76;
-const RIGHT = 4;
-const PAD = 4;
 const LANE = 15;
 const MAX_NAMED_SYMBOLS = 12;
-
-/** A canvas knows no style sheet, so it is given the colours as the theme resolves them. */
-function resolved(host, colour) {
-  const probe = host.appendChild(element("i"));
-  probe.style.color = colour;
-  const { color } = getComputedStyle(probe);
-  probe.remove();
-  return color;
-}
-
-/** A Bokeh figure that fills `host`, styled like the page. */
-class Figure {
-  constructor(Bokeh, host, options) {
-    this.Bokeh = Bokeh;
-    this.colour = (name) => resolved(host, name.startsWith("var") ? name : `var(--${name})`);
-    this.plot = Bokeh.Plotting.figure({
-      sizing_mode: "stretch_both",
-      tools: [],
-      toolbar_location: null,
-      background_fill_color: null,
-      border_fill_color: null,
-      outline_line_color: this.colour("line"),
-      min_border_top: PAD,
-      min_border_right: RIGHT,
-      ...options,
-    });
-    for (const axis of [...this.plot.xaxes, ...this.plot.yaxes]) {
-      axis.setv({
-        axis_line_color: null,
-        minor_tick_line_color: null,
-        major_tick_line_color: this.colour("line"),
-        major_tick_in: 0,
-        major_tick_out: 4,
-        major_label_standoff: 3,
-        major_label_text_color: this.colour("muted"),
-        major_label_text_font: getComputedStyle(host).fontFamily,
-        major_label_text_font_size: "11px",
-      });
-    }
-    for (const axis of this.plot.yaxes) axis.ticker.desired_num_ticks = 4;
-    for (const grid of this.plot.xgrids) grid.visible = false;
-    for (const grid of this.plot.ygrids) grid.grid_line_color = this.colour("line");
-    this.node = host.appendChild(element("div", { className: "plot" }));
-  }
-
-  /** Adds a glyph that reads `fields` from a data source, and returns that source. */
-  glyph(kind, fields, style) {
-    const data = Object.fromEntries(fields.map((field) => [field, []]));
-    const source = new this.Bokeh.ColumnDataSource({ data });
-    const columns = Object.fromEntries(fields.map((field) => [field, { field }]));
-    this.plot.add_glyph(new this.Bokeh[kind]({ ...columns, ...style }), source);
-    return source;
-  }
-
-  async show() {
-    this.view = await this.Bokeh.Plotting.show(this.plot, this.node);
-  }
-}
 
 /** A figure of a chart's stack, with the names of its lanes, top first, in the left margin. */
 function strip(Bokeh, host, className, names, options) {
@@ -219,6 +160,7 @@ class StateStrip {
 export class Chart {
   constructor(Bokeh, host, { channels, names, tickLines }, detailed) {
     host.replaceChildren();
+    host.parentNode.style.setProperty("--margins", `${LEFT}px ${RIGHT}px`);
     this.range = { start: 0, end: 1 };
     this.channels = (detailed ? channels : channels.slice(0, 1)).map(
       (channel) => new ChannelStrip(Bokeh, host, channel, detailed),
@@ -258,36 +200,5 @@ export class Chart {
   at({ clientX }) {
     const { left, width } = this.overlay.getBoundingClientRect();
     return this.range.start + ((clientX - left) / width) * (this.range.end - this.range.start);
-  }
-}
-
-/** The demo's true error, with the chosen labels and with as many random ones. */
-export class Curve {
-  constructor(Bokeh, host) {
-    host.replaceChildren();
-    const figure = new Figure(Bokeh, host, {
-      x_range: new Bokeh.Range1d(),
-      y_range: new Bokeh.Range1d(),
-      min_border_right: 10,
-    });
-    figure.plot.yaxes[0].formatter = new Bokeh.NumeralTickFormatter({ format: "0[.]0%" });
-    figure.plot.xaxes[0].ticker.min_interval = 1;
-    this.figures = [figure];
-    this.random = figure.glyph("Line", ["x", "y"], {
-      line_color: figure.colour("muted"),
-      line_width: 2,
-      line_dash: [5, 4],
-    });
-    this.chosen = figure.glyph("Line", ["x", "y"], { line_color: figure.colour("accent"), line_width: 2 });
-  }
-
-  /** `points` are [labels, error with those chosen, error with random ones]. */
-  draw(points) {
-    const { x, chosen, random } = columns(["x", "chosen", "random"], points);
-    this.chosen.data = { x, y: chosen };
-    this.random.data = { x, y: random };
-    const { x_range, y_range } = this.figures[0].plot;
-    x_range.setv({ start: 0, end: Math.max(10, ...x) });
-    y_range.setv({ start: 0, end: 1.1 * Math.max(0.001, ...chosen, ...random) });
   }
 }

@@ -11,21 +11,33 @@ export const whole = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const percent = (share) => `${(100 * share).toFixed(share && share < 0.01 ? 2 : 1)}%`;
 
-/** Runs `task` on demand, never twice at once: calls made meanwhile merge into one more run. */
+export const rowsText = (first, last) =>
+  first === last ? `Row ${whole(first)}` : `Rows ${whole(first)} to ${whole(last)}`;
+
+export function showText(node, text) {
+  node.hidden = !text;
+  if (node.textContent !== text) node.textContent = text;
+}
+
+export const smallButton = (text, onclick) => element("button", { type: "button", title: text, onclick }, text);
+
+/** Runs `task` on demand, never twice at once: calls made meanwhile merge into one more run, and wait for it. */
 export function merged(task) {
-  let running = false;
+  let running = null;
   let wanted = false;
-  return async () => {
-    wanted = true;
-    if (running) return;
-    running = true;
+  async function run() {
     try {
       while (wanted) {
         wanted = false;
         await task();
       }
     } finally {
-      running = false;
+      running = null;
     }
+  }
+  return () => {
+    wanted = true;
+    running ??= run();
+    return running;
   };
 }

@@ -4,10 +4,13 @@ import Bokeh from "./bokeh.js";
 import { element } from "./dom.js";
 
 const transport = {
-  idlePoll: 1500,
+  silent:
+    "The server is not answering. It may be busy or suspended, or the connection may be down. " +
+    "The page goes on when it answers.",
   lost:
-    "The server is not answering, so nothing more can be saved. Every label listed here is on disk. " +
+    "The server is not answering, so nothing more can be saved. Every label listed here was saved. " +
     "Run the same command again, and go on at the address that it prints.",
+  watching: () => true,
 
   async send(name, fields) {
     const response = await fetch(`api/${name}`, { method: "POST", body: JSON.stringify(fields) });

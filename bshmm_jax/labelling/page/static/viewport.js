@@ -7,16 +7,16 @@ const LEAST_SPAN = 10;
 const BUCKETS_IN_VIEW = 1024;
 const PIXELS_PER_TICK = 130;
 
-/** Calls `move(event, first)` while the pointer is down on `node`. */
-function onDrag(node, move) {
+/** `begin(event)` hears of a press on `node`, and returns what follows the pointer until it is let go. */
+function onDrag(node, begin) {
   node.onpointerdown = (first) => {
     if (first.button) return;
     node.setPointerCapture(first.pointerId);
-    node.onpointermove = (event) => move(event, first);
+    node.onpointermove = begin(first);
     node.onlostpointercapture = () => {
       node.onpointermove = null;
     };
-    move(first, first);
+    node.onpointermove(first);
   };
 }
 
@@ -30,8 +30,11 @@ export class Viewport {
     this.fetchOverview = merged(() => this.#fetch(this.overview, -0.5, this.sites));
 
     const site = (event) => clamp(Math.round(this.detail.at(event)), 0, this.sites - 1);
-    onDrag(hosts.detail, (event, first) => onSelect(site(first), site(event)));
-    onDrag(hosts.overview, (event) => this.show(this.overview.at(event) - this.span / 2));
+    onDrag(hosts.detail, (first) => {
+      const anchor = site(first); // now, because the view may move under the pointer
+      return (event) => onSelect(anchor, site(event));
+    });
+    onDrag(hosts.overview, () => (event) => this.show(this.overview.at(event) - this.span / 2));
     hosts.detail.onwheel = (event) => {
       event.preventDefault();
       const { deltaX, deltaY, shiftKey } = event;
@@ -70,6 +73,18 @@ export class Viewport {
   centre({ first, last }) {
     const span = clamp(1.5 * (last - first), this.span, this.sites);
     this.show((first + last - span) / 2, span);
+  }
+
+  /** Fills the view with these sites. */
+  fit({ first, last }) {
+    const span = clamp(1.04 * (last - first + 1), Math.min(LEAST_SPAN, this.sites), this.sites);
+    this.show((first + last - span) / 2, span);
+  }
+
+  /** Whether all of these sites are in view, with their signal drawn. */
+  shows({ first, last }) {
+    const { held } = this.detail;
+    return this.#sees(first) && this.#sees(last) && held?.start <= first && last < held.stop;
   }
 
   reveal(site) {

@@ -8,8 +8,11 @@ function kernelTransport(model) {
     waiting.delete(id);
   });
   return {
-    idlePoll: 0,
+    silent:
+      "The kernel is not answering. If it is busy, the widget goes on afterwards; if it was restarted, run the cell again.",
     lost: "The kernel is not answering. Run the cell again.",
+    // Each look makes the kernel flash busy, so only a widget in use looks.
+    watching: (root) => root.matches(":hover, :focus-within"),
     send: (name, fields) =>
       new Promise((resolve) => {
         // Every view of the widget hears every reply, so ids must differ between views.

@@ -2,53 +2,82 @@
 
 import functools
 import math
-import mimetypes
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.files.times import time_columns
-from bshmm_jax.files.words import quoted
+from bshmm_jax.files.timeline import read_timeline
 from bshmm_jax.labelling.log import CANT_TELL
 from bshmm_jax.labelling.page.decimation import extremes, shares
+from bshmm_jax.labelling.page.media import Media
 from bshmm_jax.labelling.session import Session
 
 _MAX_BREAKS = 300  # more would hide the signal
 _MAX_CELL = 1000
 
 
-class Timeline:
-    """What the front end draws and prints. `media` names the column of pictures or sounds."""
+class Axis:
+    """What the front end draws and prints. `media` names the column of pictures or sounds.
+
+    Attributes:
+        sites, places: the site at each place, and the place of each site.
+        edges: where each sequence starts, and where the last one stops.
+        numbers, times, seconds: each place's row, and its time as written and as a number.
+    """
 
     def __init__(self, session: Session, media: str | None, time: str | None) -> None:
+        recording = session.recording
         self._session, self._table = session, session.table
-        self.sites = session.recording.order
-        self.places = np.zeros(len(session.recording), np.intp)
+        self.sites = recording.order
+        self.places = np.zeros(len(recording), np.intp)
         self.places[self.sites] = np.arange(len(self.sites))
-        self.breaks = np.cumsum(session.recording.lengths)[:-1]
-        obs = np.asarray(session.recording.obs)[self.sites].reshape(len(self.sites), -1).T
-        gaps = (obs == MISSING) & (obs.dtype.kind == "i")
-        self._channels = np.where(gaps, np.nan, obs)
-        self._media = self._table.column(media) if self._table and media else None
+        self.edges = np.unique([0, *np.cumsum(recording.lengths)])
+        obs = np.asarray(recording.obs)[self.sites].reshape(len(self.sites), -1).T
+        self._channels = np.where((obs == MISSING) & (obs.dtype.kind == "i"), np.nan, obs)
         self._names = [f"channel {i}" for i in range(len(obs))]
         self._symbols: Sequence[Sequence[str] | None] = [None] * len(obs)
-        self.numbers, self.times = self.sites, None
-        if table := self._table:
-            named = session.recording
-            self._names, self._symbols = list(named.columns), named.symbols or self._symbols
-            self.numbers = table.cells.index.to_numpy()[self.sites]
-            if clock := [table.column(name) for name in time_columns(table, time)]:
-                self.times = functools.reduce(lambda a, b: a + " " + b, clock).to_numpy()[
-                    self.sites
-                ]
+        self.sequence_word = "sequence"
+        self.sequence_names = list(map(str, np.flatnonzero(recording.lengths)))
+        self.numbers = self.sites
+        self.times: Any = None
+        self.seconds: Any = None
+        self.media: Media | None = None
+        if self._table:
+            self._read_table(media, time)
+
+    def _read_table(self, media: str | None, time: str | None) -> None:
+        table, recording = self._table, self._session.recording
+
+        def column(name: str) -> np.ndarray:
+            return table.column(name).to_numpy()[self.sites]
+
+        self._names, self._symbols = list(recording.columns), recording.symbols or self._symbols
+        self.numbers = table.cells.index.to_numpy()[self.sites]
+        self.timeline = timeline = read_timeline(table, recording.sequence_column, time)
+        self.sequence_names = list(map(str, range(1, len(self.edges))))
+        if timeline.sequence_column:
+            self.sequence_word = timeline.sequence_column
+            self.sequence_names = column(timeline.sequence_column)[self.edges[:-1]].tolist()
+        if timeline.columns:
+            self.times = functools.reduce(lambda a, b: a + " " + b, map(column, timeline.columns))
+        if timeline.seconds is not None:
+            self.seconds = timeline.seconds[self.sites]
+        if media:
+            self.media = Media(table.path.absolute().parent, column(media), self.seconds)
 
     def __len__(self) -> int:
         return len(self.sites)
+
+    def sequence_at(self, places: Any) -> Any:
+        return np.searchsorted(self.edges, places, side="right") - 1
+
+    def sequence_title(self, place: int) -> str:
+        if len(self.sequence_names) == 1:
+            return ""
+        return f"{self.sequence_word} {self.sequence_names[self.sequence_at(place)]}"
 
     def channels(self) -> list[dict[str, Any]]:
         """Each channel's name, the names of its symbols, and the range of all but outliers."""
@@ -65,10 +94,16 @@ class Timeline:
         """The state that each place was given, or CANT_TELL, or MISSING."""
         return self._session.log.answers[self.sites[places]]
 
+    def answer_name(self, answer: int) -> str:
+        return "can't tell" if answer == CANT_TELL else self._session.names[answer]
+
+    def doubt(self, places: Any = slice(None)) -> Float[np.ndarray, " places"]:
+        return 1 - self._session.view.confidence[self.sites[places]].astype(float)
+
     def labels(self) -> tuple[Int[np.ndarray, " labels"], Int[np.ndarray, " labels"]]:
         """The first and last place of each run of one answer within one sequence."""
         answers = self.answers()
-        firsts = np.union1d(np.flatnonzero(np.diff(answers)) + 1, [0, *self.breaks])
+        firsts = np.union1d(np.flatnonzero(np.diff(answers)) + 1, self.edges[:-1])
         lasts = np.append(firsts[1:], len(self)) - 1
         given = answers[firsts] != MISSING
         return firsts[given], lasts[given]
@@ -77,8 +112,8 @@ class Timeline:
         """The places from `start` to `stop` in buckets; if `blind`, without the model's opinion."""
         start -= start % width  # buckets that moved with the view would shimmer
         places, count = slice(start, stop), len(self._session.names)
-        answers, estimate, sites = self.answers(places), self._session.view, self.sites[places]
-        breaks = self.breaks[(self.breaks > start) & (self.breaks < stop)]
+        answers = self.answers(places)
+        breaks = self.edges[(self.edges > start) & (self.edges < stop)]
         ticks = range(start + (self._tick_offset(tick) - start) % tick, stop, tick)
         bounds = [extremes(values[places], width) for values in self._channels]
         view = {
@@ -91,9 +126,9 @@ class Timeline:
             "ticks": [(place, self.tick_text(place)) for place in ticks],
         }
         if not blind:
-            doubt = extremes(1 - estimate.confidence[sites].astype(float), width)[1]
-            view["decoded"] = shares(estimate.decoded[sites], count, width).tolist()
-            view["doubt"] = _numbers(doubt.round(2))
+            decoded = self._session.view.decoded[self.sites[places]]
+            view["decoded"] = shares(decoded, count, width).tolist()
+            view["doubt"] = _numbers(extremes(self.doubt(places), width)[1].round(2))
         return view
 
     def tick_text(self, place: int) -> str:
@@ -112,39 +147,31 @@ class Timeline:
             return ""
         return " to ".join(self.times[place] for place in dict.fromkeys([first, last]))
 
-    def cells(self, place: int) -> list[tuple[str, str]]:
+    def rows_text(self, first: int, last: int) -> str:
+        rows = " to ".join(f"{self.numbers[place]:,}" for place in dict.fromkeys([first, last]))
+        return f"row {rows}" if first == last else f"rows {rows}"
+
+    def describe(self, first: int, last: int) -> dict[str, Any]:
+        """What the page says of a selection."""
+        answers = self.answers(slice(first, last + 1))
+        agreed = answers[0] != MISSING and (answers == answers[0]).all()
+        return {
+            "first": int(self.numbers[first]),
+            "last": int(self.numbers[last]),
+            "sequence": self.sequence_title(first),
+            "time": self.time(first, last),
+            "label": self.answer_name(answers[0]) if agreed else None,
+            "labelled": bool((answers != MISSING).any()),
+            "cells": self._cells(first),
+            "media": self.media and self.media.describe(first),
+        }
+
+    def _cells(self, place: int) -> list[tuple[str, str]]:
         if self._table is None:
             values = self._channels[:, place]
             return [(each, f"{x:.6g}") for each, x in zip(self._names, values, strict=True)]
         row = self._table.cells.iloc[self.sites[place]]
         return [(str(name), cell[:_MAX_CELL]) for name, cell in row.items()]
-
-    def media(self, place: int) -> dict[str, str] | None:
-        if self._media is None or not (name := self._media.iloc[self.sites[place]].strip()):
-            return None
-        try:
-            return {"name": name, "kind": _media_kind(self.media_file(place))}
-        except ValueError as error:
-            return {"name": name, "problem": str(error)}
-
-    def media_file(self, place: int) -> Path:
-        """The picture or sound that a row names, if it lies in the data's folder or beneath."""
-        if self._table is None or self._media is None or place >= len(self):
-            raise ValueError("this row names no picture or sound")
-        name = self._media.iloc[self.sites[place]].strip()
-        folder = self._table.path.absolute().parent.resolve()
-        path = Path(os.path.realpath(folder / name.replace("\\", "/")))
-        if not path.is_relative_to(folder):
-            raise ValueError(f"{quoted(name)} is outside the data's folder, so it is not shown.")
-        if _media_kind(path) not in ("image", "audio"):
-            raise ValueError(f"{quoted(name)} is neither a picture nor a sound.")
-        if not os.path.isfile(path):
-            raise ValueError(f"{quoted(name)} is not in the data's folder.")
-        return path
-
-
-def _media_kind(path: Path) -> str:
-    return (mimetypes.guess_type(path)[0] or "").partition("/")[0]
 
 
 def _numbers(values: Float[np.ndarray, " buckets"]) -> list[float | None]:
