@@ -81,7 +81,7 @@ def needed(loop: LabellingLoop, error: Callable[[int], float], share: float) -> 
 
 def draw(
     loop: LabellingLoop, error: Callable[[int], float], budget: int, share: float | None, out: Path
-) -> str:
+) -> None:
     sizes = np.unique(
         np.linspace(0, min(max(2 * budget, 10), _most(loop)), _POINTS).round().astype(int)
     )
@@ -90,4 +90,3 @@ def draw(
         bs.plots.budget(
             sizes, errors, target=share, estimate=loop.error_estimate, ax=figure.subplots()
         )
-    return f"wrote {out}"

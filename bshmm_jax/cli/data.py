@@ -25,7 +25,15 @@ from bshmm_jax.cli.options import (
 
 @grouped
 def decode(
-    source: Source, knowledge: Knowledge, out: Out = None, plot: Plot = None, seed: Seed = 0
+    source: Source,
+    knowledge: Knowledge,
+    out: Out = None,
+    segments: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Runs of each state: a table, or a .txt for Audacity."),
+    ] = None,
+    plot: Plot = None,
+    seed: Seed = 0,
 ) -> None:
     """Add the most probable state to each row of a table.
 
@@ -33,16 +41,25 @@ def decode(
     another state would do as well).
     """
     from bshmm_jax.cli import inputs, reports
+    from bshmm_jax.cli.outputs import Output
+    from bshmm_jax.files.segments import check_segments
     from bshmm_jax.labelling.tables import decoded_table
 
-    inputs.check_targets(source, knowledge, out, plot)
-    recording = inputs.recording_of(source, knowledge)
-    inputs.check_table_target(out, recording.table, len(recording.table))
+    targets = {
+        "--out": (out, Output.DECODED),
+        "--plot": (plot, Output.PICTURE),
+        "--segments": (segments, Output.SEGMENTS),
+    }
+    recording = inputs.recording_of(source, knowledge, targets)
+    if segments:
+        check_segments(segments, recording.timeline)
     loop = inputs.loop_of(source, recording, Asking(seed=seed))
     reports.report(loop, knowledge.save_model, expected=True)
     if plot:
-        say(reports.draw_chain(loop, plot))
-    reports.write(decoded_table(loop), out, recording.table)
+        reports.draw_chain(loop, plot)
+    if segments:
+        reports.write_segments(loop, segments)
+    reports.write(decoded_table(loop), out, Output.DECODED, recording.table)
 
 
 @grouped
@@ -71,15 +88,15 @@ def suggest(
         raise typer.BadParameter("give either --budget or --target")
 
     from bshmm_jax.cli import budgets, inputs, reports
+    from bshmm_jax.cli.outputs import Output
 
     share = None if target is None else budgets.share_of(target)
     if target and asking.strategy not in (None, Strategy.optimal):
         raise ValueError(
             "--target finds the smallest batch, so its strategy is optimal; leave --strategy out"
         )
-    inputs.check_targets(source, knowledge, out, plot)
-    recording = inputs.recording_of(source, knowledge)
-    inputs.check_table_target(out, recording.table, budget or 0)
+    targets = {"--out": (out, Output.FORM), "--plot": (plot, Output.PICTURE)}
+    recording = inputs.recording_of(source, knowledge, targets)
     asking = asking._replace(strategy=Strategy.optimal) if target else asking
     loop = inputs.loop_of(source, recording, asking)
     reports.report(loop, knowledge.save_model)
@@ -87,8 +104,8 @@ def suggest(
         error = budgets.expected_error(loop)
         budget = budget if share is None else budgets.needed(loop, error, share)
         if plot:
-            say(budgets.draw(loop, error, budget or 0, share, plot))
-    reports.write(reports.form(loop, budget or 0, source.obs[0]), out, recording.table)
+            budgets.draw(loop, error, budget or 0, share, plot)
+    reports.write(reports.form(loop, budget or 0, source.obs[0]), out, Output.FORM, recording.table)
 
 
 @grouped
@@ -167,13 +184,13 @@ def evaluate(
     The result is the real error, and the one that the model expects, against the number of labels.
     """
     from bshmm_jax.cli import inputs, reports
+    from bshmm_jax.cli.outputs import Output
     from bshmm_jax.files.words import counted
     from bshmm_jax.labelling.replay import replay
     from bshmm_jax.labelling.tables import learner_for, loop_on
 
-    inputs.check_targets(source, knowledge, out, plot)
-    recording = inputs.recording_of(source, knowledge)
-    inputs.check_table_target(out, recording.table, 0)
+    targets = {"--out": (out, Output.CURVES), "--plot": (plot, Output.PICTURE)}
+    recording = inputs.recording_of(source, knowledge, targets)
     known, states = inputs.known_of(source, recording), recording.true_states(truth)
     learner, curves = learner_for(recording, seed), {}
     for wanted in dict.fromkeys(strategy or (None, "entropy", "random")):
@@ -185,5 +202,5 @@ def evaluate(
         reports.report(loop, knowledge.save_model if len(curves) == 1 else None)
     say(reports.calibration(curves[name][0]))
     if plot:
-        say(reports.draw_curves(curves, plot))
-    reports.write(reports.curves_table(curves), out, recording.table)
+        reports.draw_curves(curves, plot)
+    reports.write(reports.curves_table(curves), out, Output.CURVES, recording.table)

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from bshmm_jax.cli.options import Knowledge, Seed, Source, grouped, say
+from bshmm_jax.cli.options import Seed, Source, grouped, say
 
 _MODEL_HELP = (
-    "categorical or symmetric for words; gaussian, poisson or another family of bs.emissions for "
-    "numbers; or one for each column, as in gamma,von-mises."
+    "By default gaussian for measurements and categorical for words. Or symmetric, poisson or "
+    "another family of bs.emissions; or one for each column, as in gamma,von-mises."
 )
 
 
@@ -32,11 +32,14 @@ def fit(
             metavar="K", help="By default 2, or as many as the labels name; 2..6 tries each."
         ),
     ] = None,
-    model: Annotated[str, typer.Option(metavar="NAME", help=_MODEL_HELP)] = "categorical",
+    model: Annotated[str | None, typer.Option(metavar="NAME", help=_MODEL_HELP)] = None,
     components: Annotated[
-        int, typer.Option(metavar="C", min=1, max=20, help="For gaussian-mixture.")
-    ] = 2,
-    lags: Annotated[int, typer.Option(metavar="P", min=1, max=50, help="For autoregressive.")] = 1,
+        int | None, typer.Option(metavar="C", min=1, max=20, help="Of a mixture; by default 2.")
+    ] = None,
+    lags: Annotated[
+        int | None,
+        typer.Option(metavar="P", min=1, max=50, help="Of an autoregression; by default 1."),
+    ] = None,
     temper: Annotated[
         float | None,
         typer.Option(metavar="POWER", help="Weakens the evidence, for errors in bursts."),
@@ -53,27 +56,33 @@ def fit(
     seed: Seed = 0,
 ) -> None:
     """Learn a model from a table, with standard errors."""
-    counts, kinds = (
-        _state_counts(states),
-        [re.sub(r"[\s_]+", "-", x.strip().lower()) for x in model.split(",")],
-    )
+    counts = _state_counts(states)
+    kinds = [] if model is None else model.lower().split(",")
+    kinds = [re.sub(r"[\s_]+", "-", kind.strip()) for kind in kinds]
+    sizes = {name: n for name, n in {"components": components, "lags": lags}.items() if n}
 
-    from bshmm_jax import files
-    from bshmm_jax.cli import inputs, parameters, reports
+    from bshmm_jax.cli import inputs, outputs, parameters, reports
+    from bshmm_jax.cli.outputs import Output
     from bshmm_jax.files.labels import truth_labels
-    from bshmm_jax.labelling.fitting import Request, fit_table
+    from bshmm_jax.labelling.fitting import fit_table
+    from bshmm_jax.labelling.request import Request
 
-    inputs.check_targets(source, Knowledge(), None, plot, model=out)
-    table = inputs.table_of(source)
+    table, timeline = inputs.table_of(source)
+    outputs.check(source, table, {"--out": (out, Output.MODEL), "--plot": (plot, Output.PICTURE)})
     labels = inputs.label_files(source, table) + ([truth_labels(table, truth)] if truth else [])
-    request = Request(kinds, counts, components, lags, temper, seed)
-    fitted = fit_table(table, source.obs, source.sequence, labels, request, say)
-    if out:
-        files.write_model(fitted.named, out)
+    for note in timeline.notes:
+        say(note)
+    request = Request(
+        source.obs, source.input or [], kinds, counts, sizes, temper, source.keep_outliers, seed
+    )
+    fitted = fit_table(table, timeline, labels, request, say)
     for doubt in fitted.doubts:
         say(doubt)
     say(f"log-likelihood {fitted.log_likelihood:.2f}")
-    say(f"wrote {out}" if out else "no model file written; name one with --out")
+    if out:
+        reports.save(fitted.named, out)
+    else:
+        say("no model file written; name one with --out")
     parameters.print_parameters(fitted)
     if plot:
-        say(reports.draw_check(fitted, plot))
+        reports.draw_check(fitted, plot)

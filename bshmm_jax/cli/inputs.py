@@ -1,69 +1,48 @@
-"""From the data commands' options to what they work on, and where they may write."""
-
-from pathlib import Path
+"""From the data commands' options to what they work on."""
 
 import bshmm_jax as bs
+from bshmm_jax.cli import outputs
 from bshmm_jax.cli.options import Asking, Knowledge, Source, say
-from bshmm_jax.cli.sweeps import PICTURE_SUFFIXES
-from bshmm_jax.files import Labels, NamedModel, Table, read_labels, read_model, read_table
-from bshmm_jax.files.answers import check_holds_no_labels, check_target
-from bshmm_jax.files.labels import Known, merge
+from bshmm_jax.cli.outputs import Output, Targets
+from bshmm_jax.files import Labels, NamedModel, Table, Timeline
+from bshmm_jax.files.labels import Known, merge, read_labels
+from bshmm_jax.files.model_file import read_model
 from bshmm_jax.files.named import two_symbols
-from bshmm_jax.files.words import name_key, quoted
-from bshmm_jax.files.writing import check_fits, free_name
+from bshmm_jax.files.table import read_table
+from bshmm_jax.files.timeline import read_timeline
+from bshmm_jax.files.words import listed, name_key, quoted
+from bshmm_jax.files.writing import free_name
 from bshmm_jax.labelling.loop import LabellingLoop
 from bshmm_jax.labelling.tables import TableRecording, loop_on
 
 
-def check_targets(
-    source: Source,
-    knowledge: Knowledge,
-    out: Path | None,
-    plot: Path | None = None,
-    model: Path | None = None,
-) -> None:
-    inputs = [source.data, *(source.labels or []), *filter(None, [knowledge.model_file])]
-    model = model or knowledge.save_model
-    targets = {"--out": out, "--plot": plot, "--save-model": model}
-    taken: dict[Path, str] = {}
-    for option, target in targets.items():
-        if target:
-            check_target(target, inputs)
-            if (other := taken.setdefault(target.resolve(), option)) != option:
-                raise ValueError(f"{other} and {option} both name {target}; give each its own file")
-    if plot and plot.suffix.lower() not in PICTURE_SUFFIXES:
-        raise ValueError(f"--plot {plot} must end in {', '.join(PICTURE_SUFFIXES)}")
-    if model and model.is_file() and model.suffix.lower() != ".json":
-        raise ValueError(f"{model} exists and is no .json file; write the model to another")
-
-
-def check_table_target(out: Path | None, table: Table, rows: int) -> None:
-    check_fits(out, rows)
-    if out:
-        check_holds_no_labels(out, table)
-
-
-def table_of(source: Source) -> Table:
-    columns = [*source.obs, *filter(None, [source.sequence])]
-    for index, column in enumerate(columns):
-        if not name_key(column):
-            raise ValueError("a column's name cannot be empty")
-        if column in columns[:index]:
-            raise ValueError(f"column {quoted(column)} is named twice by --obs and --sequence")
-    return read_table(
+def table_of(source: Source) -> tuple[Table, Timeline]:
+    others = [name for name in (source.sequence, source.time) if name is not None]
+    if not all(map(name_key, [*source.columns, *others])):
+        raise ValueError("a column's name cannot be empty")
+    table = read_table(
         source.data,
-        columns,
+        [*source.columns, *others],
         sheet=source.sheet,
         encoding=source.encoding,
         header=not source.no_header,
     )
+    named = [table.name_of(name) for name in [*source.columns, *filter(None, [source.sequence])]]
+    for name in named:
+        if named.count(name) > 1:
+            raise ValueError(f"column {quoted(name)} is named twice; name it once")
+    timeline = read_timeline(table, source.sequence, source.time, source.rate)
+    return table.with_gaps(source.columns, source.gap or []), timeline
 
 
 def label_files(source: Source, table: Table) -> list[Labels]:
     paths = source.labels or []
-    sheets = (source.labels_sheet if path.suffix.lower() == ".xlsx" else None for path in paths)
+    sheets = [source.labels_sheet if path.suffix.lower() == ".xlsx" else None for path in paths]
+    if source.labels_sheet is not None and source.labels_sheet not in sheets:
+        raise ValueError("--labels-sheet is for a workbook, and no --labels file is one")
+    placing = {"time": source.time, "rate": source.rate, "sequence": source.sequence}
     files = [
-        read_labels(path, table, sheet=sheet, time=source.time, rate=source.rate)
+        read_labels(path, table, sheet=sheet, **placing)  # type: ignore[arg-type]
         for path, sheet in zip(paths, sheets, strict=True)
     ]
     for path, file in zip(paths, files, strict=True):
@@ -72,25 +51,46 @@ def label_files(source: Source, table: Table) -> list[Labels]:
     return files
 
 
-def recording_of(source: Source, knowledge: Knowledge) -> TableRecording:
+def recording_of(source: Source, knowledge: Knowledge, targets: Targets) -> TableRecording:
+    """The data with what is known of their states, if the command may write its `targets`."""
     names, file, q, eps = knowledge.names, knowledge.model_file, knowledge.q, knowledge.eps
-    if (names is not None) + bool(file) + (q is not None or eps is not None) != 1 or (
-        q is None
-    ) != (eps is None):
+    ways = (names is not None) + bool(file) + (q is not None or eps is not None)
+    if ways != 1 or (q is None) != (eps is None):
         raise ValueError(
             "give either --names (the states), or --model-file (from bshmm fit), "
             "or both --q and --eps"
         )
-    table = table_of(source)
+    if knowledge.kind and names is None:
+        raise ValueError("--kind goes with --names; a model says itself what it observes")
+    if source.input and not file:
+        raise ValueError("--input needs a regression; give its --model-file, from bshmm fit")
+    table, timeline = table_of(source)
+    targets = {**targets, "--save-model": (knowledge.save_model, Output.MODEL)}
+    outputs.check(source, table, targets, file)
+    data = table, source.columns, timeline
     if names is not None:
         states = [name.strip() for name in names.split(",")]
-        return TableRecording.of_names(table, source.obs, source.sequence, states, knowledge.kind)
-    if file:
-        named = read_model(file)
+        recording = TableRecording.of_names(*data, states, knowledge.kind, source.keep_outliers)
     else:
-        symbols = two_symbols(table, source.obs)
-        named = NamedModel(bs.BinarySymmetricHMM(q, eps), symbols, source.obs, [symbols])  # type: ignore[arg-type]
-    return TableRecording.of_model(table, source.obs, source.sequence, named)
+        named = read_model(file) if file else _symmetric(table, source, knowledge)
+        _check_inputs(source, named)
+        recording = TableRecording.of_model(*data, named, source.keep_outliers)
+    for note in (*timeline.notes, *recording.notes):
+        say(note)
+    return recording
+
+
+def _symmetric(table: Table, source: Source, knowledge: Knowledge) -> NamedModel:
+    symbols = two_symbols(table, source.obs)
+    model = bs.BinarySymmetricHMM(knowledge.q, knowledge.eps)  # type: ignore[arg-type]
+    return NamedModel(model, symbols, source.obs, [symbols])
+
+
+def _check_inputs(source: Source, named: NamedModel) -> None:
+    count = named.model.emission_family().num_inputs if isinstance(named.model, bs.HMM) else 0
+    if len(source.input or []) != count:
+        own = f"the inputs {listed(named.columns[-count:])}" if count else "no inputs"
+        raise ValueError(f"the model has {own}; give one --input for each input")
 
 
 def known_of(source: Source, recording: TableRecording) -> Known:

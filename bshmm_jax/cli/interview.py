@@ -11,9 +11,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.cli import inputs
+from bshmm_jax.cli import inputs, reports
 from bshmm_jax.cli.options import Asking, Knowledge, Source, say
-from bshmm_jax.files import write_model
+from bshmm_jax.cli.outputs import Output
 from bshmm_jax.files.answers import AnswerFile
 from bshmm_jax.files.labels import DONT_KNOW
 from bshmm_jax.files.words import Lookup, counted, listed, printable
@@ -31,12 +31,12 @@ def session_of(
     source: Source, knowledge: Knowledge, asking: Asking, target: Path, web: bool
 ) -> Session:
     """A session that adds its answers to `target`, and knows those that are there already."""
-    inputs.check_targets(source._replace(labels=[]), knowledge, target)
-    recording = inputs.recording_of(source, knowledge)
+    others = [path for path in source.labels or [] if path.resolve() != target.resolve()]
+    source = source._replace(labels=others)
+    recording = inputs.recording_of(source, knowledge, {"--out": (target, Output.ANSWERS)})
     table, names = recording.table, recording.names
     file = AnswerFile(target, table, names, obs=str(table.column(source.obs[0]).name))
-    others = [path for path in source.labels or [] if path.resolve() != target.resolve()]
-    store = LabelFiles(file, inputs.label_files(source._replace(labels=others), table))
+    store = LabelFiles(file, inputs.label_files(source, table))
     loop = loop_on(recording, store.known(), *asking)
     loop.keep_in(store)
     return Session(loop, names, _AHEAD if web else 1)
@@ -52,7 +52,7 @@ def leaving(session: Session, save_model: Path | None) -> Iterator[None]:
         raise
     finally:
         if save_model:
-            write_model(named_model(session.loop), save_model)
+            reports.save(named_model(session.loop), save_model)
     print(f"Added {counted(session.answered, 'answer')} to {session.path}.")
     if len(session.log.audits):
         say(str(session.loop.error_estimate))

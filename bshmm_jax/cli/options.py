@@ -62,6 +62,10 @@ class Source(NamedTuple):
         list[str],
         typer.Option(metavar="COLUMN", help="What was observed; repeat for more channels."),
     ]
+    input: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="An input of a regression; repeat for more."),
+    ] = None
     sequence: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Tells separate sequences apart.")
     ] = None
@@ -73,7 +77,7 @@ class Source(NamedTuple):
     ] = None
     time: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="The rows' times, for labels that give times."),
+        typer.Option(metavar="COLUMN", help="The rows' times, which order them and show holes."),
     ] = None
     rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="Instead of --time: the rows a second.")
@@ -85,6 +89,21 @@ class Source(NamedTuple):
     no_header: Annotated[
         bool, typer.Option("--no-header", help="DATA has no header: its columns are 1, 2, ...")
     ] = False
+    gap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORD", help="Marks no reading, as -9999 may; repeat for more."),
+    ] = None
+    keep_outliers: Annotated[
+        bool, typer.Option("--keep-outliers", help="Set no reading aside, however wild.")
+    ] = False
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a file that may hold someone's work.")
+    ] = False
+
+    @property
+    def columns(self) -> list[str]:
+        """What a model reads: the observations, and then any inputs."""
+        return [*self.obs, *(self.input or [])]
 
 
 class Knowledge(NamedTuple):

@@ -10,9 +10,10 @@ import pandas as pd
 
 import bshmm_jax as bs
 from bshmm_jax.cli.options import say
-from bshmm_jax.files import Table, label_form, write_model, write_table
+from bshmm_jax.cli.outputs import CREATOR, Output, wrote
+from bshmm_jax.files import NamedModel, Table, label_form, segments, write_model, write_table
+from bshmm_jax.files.atomic import replacing
 from bshmm_jax.files.words import counted, listed
-from bshmm_jax.files.writing import replacing
 from bshmm_jax.labelling.fitting import Fitted
 from bshmm_jax.labelling.log import Asked
 from bshmm_jax.labelling.loop import LabellingLoop
@@ -27,10 +28,22 @@ _MISCALIBRATED = 1.5
 _ROWS_DRAWN = 200
 
 
-def write(frame: pd.DataFrame, out: Path | None, like: Table) -> None:
+def write(frame: pd.DataFrame, out: Path | None, kind: Output, like: Table) -> None:
     write_table(frame, out, like=like)
     if out:
-        say(f"wrote {out}")
+        wrote(out, kind)
+
+
+def save(named: NamedModel, out: Path) -> None:
+    write_model(named, out)
+    wrote(out, Output.MODEL)
+
+
+def write_segments(loop: LabellingLoop, out: Path) -> None:
+    recording: Any = loop.recording
+    decoding = loop.estimate.path, 1 - loop.estimate.doubt(), recording.names
+    segments.write_segments(out, recording.table, recording.timeline, *decoding)
+    wrote(out, Output.SEGMENTS)
 
 
 def report(loop: LabellingLoop, save_model: Path | None, expected: bool = False) -> None:
@@ -51,8 +64,7 @@ def report(loop: LabellingLoop, save_model: Path | None, expected: bool = False)
     if loop.policy.audit or (estimate.log.asked == Asked.AUDIT).any():
         say(str(loop.error_estimate))
     if save_model:
-        write_model(named_model(loop), save_model)
-        say(f"wrote {save_model}")
+        save(named_model(loop), save_model)
 
 
 def form(loop: LabellingLoop, budget: int, obs: str) -> pd.DataFrame:
@@ -97,16 +109,17 @@ def calibration(point: Point) -> str:
 
 
 @contextlib.contextmanager
-def picture(out: Path, size: tuple[float, float]) -> Iterator["Figure"]:
+def picture(out: Path, size: tuple[float, float], remark: str = "") -> Iterator["Figure"]:
     from matplotlib.figure import Figure
 
     figure = Figure(size, layout="constrained")
     yield figure
     with replacing(out) as draft:
-        figure.savefig(draft, format=out.suffix[1:].lower(), dpi=170)
+        figure.savefig(draft, format=out.suffix[1:].lower(), dpi=170, metadata={"Creator": CREATOR})
+    wrote(out, Output.PICTURE, remark)
 
 
-def draw_check(fitted: Fitted, out: Path) -> str:
+def draw_check(fitted: Fitted, out: Path) -> None:
     named = fitted.named
     with picture(out, (12, 3 * len(named.columns))) as figure:
         bs.plots.check(
@@ -116,20 +129,20 @@ def draw_check(fitted: Fitted, out: Path) -> str:
             channels=named.columns,
             figure=figure,
         )
-    return f"wrote {out}"
 
 
-def draw_chain(loop: LabellingLoop, out: Path) -> str:
+def draw_chain(loop: LabellingLoop, out: Path) -> None:
     """Draws the stretch around the least certain row, and says which rows those are."""
     recording: Any = loop.recording
     estimate = loop.estimate
     position = int(estimate.doubt().argmax())
     rows = recording.sequence_of(position)
-    at = int(np.searchsorted(rows, position))
+    at = int(np.argmax(rows == position))
     start = max(0, min(at - _ROWS_DRAWN // 2, len(rows) - _ROWS_DRAWN))
     stop = min(start + _ROWS_DRAWN, len(rows))
     numbers = recording.table.cells.index[rows]
-    with picture(out, (10, 4.8)) as figure:
+    remark = f": rows {numbers[start]} to {numbers[stop - 1]}, around the least certain"
+    with picture(out, (10, 4.8), remark) as figure:
         ax, obs, labels = (
             figure.subplots(),
             recording.obs[rows],
@@ -147,10 +160,8 @@ def draw_chain(loop: LabellingLoop, out: Path) -> str:
         ticks = np.unique(np.linspace(start, stop - 1, 6).round().astype(int))
         ax.set_xticks(ticks, map(str, numbers[ticks]))
         ax.set_xlabel("row")
-    return f"wrote {out}: rows {numbers[start]} to {numbers[stop - 1]}, around the least certain"
 
 
-def draw_curves(curves: dict[str, list[Point]], out: Path) -> str:
+def draw_curves(curves: dict[str, list[Point]], out: Path) -> None:
     with picture(out, (5.6, 4)) as figure:
         bs.plots.learning_curves(curves, ax=figure.subplots())
-    return f"wrote {out}"

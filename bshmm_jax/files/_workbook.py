@@ -66,7 +66,7 @@ def _choose_sheet(
     if len(found) > 1:
         raise ValueError(
             f"{path} has the table on sheets {listed([sheet.title for sheet, _ in found])}; name "
-            "the sheet (--sheet NAME for the data, --labels FILE:NAME for labels), or keep one"
+            "the sheet (--sheet NAME for the data, --labels-sheet NAME for labels), or keep one"
         )
     return found[0]
 

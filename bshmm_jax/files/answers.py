@@ -2,21 +2,18 @@
 
 import codecs
 import math
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from bshmm_jax.files._exports import without_header
 from bshmm_jax.files._grid import NoSuchColumnError, as_utf8, read_bytes, records
 from bshmm_jax.files.atomic import locked, replacing
 from bshmm_jax.files.labels import Answer, Labels, answers_by_row, label_form, locate
 from bshmm_jax.files.table import Table, parse_table
-from bshmm_jax.files.words import name_key, word_key
-from bshmm_jax.files.writing import PREFIX, csv_text, delimiters, free_name, text_rows
+from bshmm_jax.files.words import name_key
+from bshmm_jax.files.writing import csv_text, delimiters, free_name, text_rows
 
 
 class _Line(NamedTuple):
@@ -152,43 +149,3 @@ class AnswerFile:
 
 def _by_name(names: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
     return dict(zip(map(name_key, names), cells, strict=False))
-
-
-def check_target(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuses a place to write that cannot be written, or that is one of `inputs`."""
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder; name a file in it")
-    if not path.resolve().parent.is_dir():
-        raise ValueError(f"{path}: the folder {path.parent} does not exist")
-    if not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
-        raise ValueError(f"{path} cannot be written: no permission; write somewhere else")
-    if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise ValueError(f"{path} is an input of this command; write to another file")
-
-
-def check_holds_no_labels(path: Path, table: Table) -> None:
-    """Refuses to replace a file in which someone may have typed labels."""
-    if not path.is_file() or not path.stat().st_size:
-        return
-    names = [[PREFIX + PREFIX + "label"], [PREFIX + "label"], ["label"]]
-    try:
-        content = read_bytes(path)
-        file = None if without_header(path, content) else parse_table(path, content, *names)
-    except NoSuchColumnError:
-        return
-    except ValueError as error:
-        raise ValueError(f"{path} exists and may hold labels; write to another file") from error
-    if file is None or any(n in file and _has_own_cells(file, table, n) for (n,) in names):
-        raise ValueError(f"{path} holds labels, which would be lost; write to another file")
-
-
-def _has_own_cells(file: Table, table: Table, name: str) -> bool:
-    """Whether a column of `file` has a filled cell that is no mere copy of the data's."""
-    cells = file.column(name).to_numpy()
-    originals = table.column(name) if name in table else pd.Series(dtype=object)
-    if (row := free_name(table, "row")) in file:
-        originals = originals.reindex(pd.to_numeric(file.column(row), errors="coerce"))
-    else:
-        originals = originals.reset_index(drop=True).reindex(range(len(file)))
-    pairs = set(zip(cells, originals.fillna(""), strict=True))
-    return any(cell.strip() and word_key(cell) != word_key(original) for cell, original in pairs)

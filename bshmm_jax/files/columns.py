@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from bshmm_jax.files._numbers import is_number
 from bshmm_jax.files.table import MAX_SYMBOLS, Table
-from bshmm_jax.files.words import is_gap, tidy
+from bshmm_jax.files.words import is_gap, quoted, tidy
 
 _FEW_VALUES = 10
 _FRACTIONAL_CODES = 3  # as 0, 0.5 and 1 are
@@ -67,6 +67,15 @@ def copies(table: Table, columns: Sequence[str], keep: Sequence[str] = ()) -> di
         if _agree(x[sample], y[sample], loosely=True) and _agree(x, y):
             found[other] = kept
     return found
+
+
+def without_copies(
+    table: Table, columns: Sequence[str], keep: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
+    """The `columns` that are no `copies`, and a note on each other."""
+    found = copies(table, columns, keep)
+    notes = [f"column {quoted(a)} copies {quoted(b)}, so they count once" for a, b in found.items()]
+    return [name for name in columns if name not in found], notes
 
 
 def _ranks(table: Table, name: str) -> Float[np.ndarray, " rows"]:

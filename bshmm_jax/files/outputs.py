@@ -70,7 +70,11 @@ def is_model(path: Path) -> bool:
     return read_model(path) is not None
 
 
-def has_columns(path: Path, needed: Sequence[str], allowed: Sequence[str]) -> Table | None:
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    return _plain_table(path, columns, ()) is not None
+
+
+def _plain_table(path: Path, needed: Sequence[str], allowed: Sequence[str]) -> Table | None:
     """The table, if it is all that the file holds, and has just such columns."""
     content = read_bytes(path)
     file = parse_table(path, content, needed)
@@ -90,7 +94,7 @@ def is_annotated_copy(
 ) -> bool:
     """Whether a file has rows of `table` as they are, with the `added` columns and no label."""
     added, optional = ([free_name(table, name) for name in each] for each in (added, optional))
-    if (file := has_columns(path, added, [*table.cells.columns, *optional])) is None:
+    if (file := _plain_table(path, added, [*table.cells.columns, *optional])) is None:
         return False
     if (label := free_name(table, "label")) in file and "".join(file.column(label)).strip():
         return False

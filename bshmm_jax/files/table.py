@@ -80,6 +80,10 @@ class Table:
             raise ValueError(f"{self.path} has {len(places)} columns {quoted(name)}; rename one")
         return self.cells.iloc[:, places[0]]
 
+    def name_of(self, name: str) -> str:
+        """A column's name as the header spells it."""
+        return str(self.column(name).name).strip()
+
     def words(self, name: str) -> tuple[str, ...]:
         """The distinct words of a column: numbers rising, off before on, then alphabetical."""
         codes, cells = self.distinct(name)
@@ -249,6 +253,8 @@ def parse_table(
         from bshmm_jax.files._workbook import read_workbook  # openpyxl is slow to import
 
         read = functools.partial(read_workbook, path, content, header=header, sheet=sheet)
+        if encoding.upper() != "UTF-8":
+            raise ValueError(f"{path} is a workbook, which needs no encoding; leave it out")
     elif sheet is not None:
         raise ValueError(f"{path} is not an xlsx workbook, so it has no sheet {quoted(sheet)}")
     else:

@@ -110,7 +110,8 @@ def without_unexplained(
         )
     extent = np.fmax.reduce(obs) - np.fmin.reduce(obs)
     is_narrow = (extent > 0) & (_NARROWER * extent < np.ravel(step))
-    if is_narrow.all() and seen.sum() >= _ROWS_TO_SHOW_A_RANGE:
+    # A regression draws inputs of its own scale, and so shows nothing of the data's.
+    if is_narrow.all() and not family.num_inputs and seen.sum() >= _ROWS_TO_SHOW_A_RANGE:
         raise ValueError(
             f"{table.path}: the range of {listed(columns, 4)} is far narrower than any state of "
             f"the model; {remedy}"

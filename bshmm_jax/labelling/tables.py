@@ -11,10 +11,12 @@ import pandas as pd
 from jaxtyping import Int, Shaped
 
 from bshmm_jax._arrays import MISSING, BadValueError
+from bshmm_jax.files.columns import holds_numbers, without_copies
 from bshmm_jax.files.labels import Known
 from bshmm_jax.files.named import NamedModel, check_words, read_channels
 from bshmm_jax.files.table import Table
-from bshmm_jax.files.words import Lookup, as_number, is_gap, quoted, with_opposite
+from bshmm_jax.files.timeline import Timeline
+from bshmm_jax.files.words import Lookup, is_gap, name_key, quoted, with_opposite
 from bshmm_jax.files.writing import free_name
 from bshmm_jax.inference.decoding import map_margin
 from bshmm_jax.labelling.candidates import Candidates, kind_of
@@ -23,6 +25,7 @@ from bshmm_jax.labelling.learner import Learner
 from bshmm_jax.labelling.loop import LabellingLoop
 from bshmm_jax.labelling.questions import Policy
 from bshmm_jax.labelling.recording import Batch, Recording, Sites
+from bshmm_jax.labelling.screening import without_outliers, without_unexplained
 from bshmm_jax.labelling.stores import edits_of
 
 MAX_STATES = 32
@@ -46,35 +49,51 @@ class TableRecording(Recording):
         self,
         table: Table,
         columns: Sequence[str],
-        sequence: str | None,
+        timeline: Timeline,
         obs: Shaped[np.ndarray, "rows ..."],
         names: Sequence[str],
         symbols: Any = None,
         model: Any = None,
         kind: str | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        self.table, self.columns, self.sequence_column = table, columns, sequence
+        self.table, self.columns, self.timeline, self.notes = table, columns, timeline, notes
         self.names, self.symbols, self.model, self.kind = names, symbols, model, kind
-        self.sequences = table.sequences(sequence)
-        super().__init__(obs, self.sequences.batches(), self.sequences.one_batch())
+        super().__init__(obs, timeline.sequences.batches(), timeline.sequences.one_batch())
 
     @classmethod
     def of_model(
-        cls, table: Table, columns: Sequence[str], sequence: str | None, named: NamedModel
+        cls,
+        table: Table,
+        columns: Sequence[str],
+        timeline: Timeline,
+        named: NamedModel,
+        keep_outliers: bool = False,
     ) -> Self:
         check_size(table, len(named.states))
-        obs = named.observations(table, columns)
+        columns, notes = [table.name_of(name) for name in columns], list[str]()
+        if len(columns) > len(named.columns):
+            own = [name for name in columns if name_key(name) in map(name_key, named.columns)]
+            columns, notes = without_copies(table, columns, keep=own)
         columns = named.in_order(columns)
-        return cls(table, columns, sequence, obs, named.states, named.symbols, named.model)
+        obs = read_channels(table, columns, named.symbols)
+        if not keep_outliers:
+            obs, more = without_unexplained(table, columns, obs, timeline.sequences, named.model)
+            notes += more
+        obs = obs.reshape(len(table), *named.model.site_shape)
+        return cls(
+            table, columns, timeline, obs, named.states, named.symbols, named.model, notes=notes
+        )
 
     @classmethod
     def of_names(
         cls,
         table: Table,
         columns: Sequence[str],
-        sequence: str | None,
+        timeline: Timeline,
         names: Sequence[str],
         kind: str | None,
+        keep_outliers: bool = False,
     ) -> Self:
         check_words(names, "--names")
         if len(names) < 2:
@@ -82,9 +101,9 @@ class TableRecording(Recording):
                 "--names lists two states or more, with commas between: empty,occupied"
             )
         check_size(table, len(names))
-        columns = [str(table.column(name).name).strip() for name in columns]
+        columns, notes = [table.name_of(name) for name in columns], list[str]()
         for column in columns:
-            if all(map(is_gap, table.column(column).unique()[:100])):
+            if all(map(is_gap, table.distinct(column)[1][:100])):
                 raise ValueError(f"{table.path}: column {quoted(column)} is empty")
         places = [Lookup(names)(column) for column in columns]
         if None not in places and len(set(places)) == len(names):  # a classifier's probabilities
@@ -92,8 +111,15 @@ class TableRecording(Recording):
         symbols = _symbols_of(table, columns, names, kind)
         obs = read_channels(table, columns, symbols)
         kind = "symbols" if symbols else kind or kind_of(obs, len(names), len(columns) > 1)
+        if kind != "probabilities":
+            distinct, notes = without_copies(table, columns)
+            kept = [columns.index(name) for name in distinct]
+            columns, obs, symbols = distinct, obs[:, kept], symbols and [symbols[i] for i in kept]
+            measured = [not (symbols or keep_outliers)] * len(columns)
+            obs, more = without_outliers(table, columns, obs, timeline.sequences, measured)
+            notes += more
         obs = obs if len(columns) > 1 else obs[:, 0]
-        return cls(table, columns, sequence, obs, names, symbols, kind=kind)
+        return cls(table, columns, timeline, obs, names, symbols, kind=kind, notes=notes)
 
     def true_states(self, column: str) -> Int[np.ndarray, " rows"]:
         self.table.column(column)
@@ -108,7 +134,7 @@ class TableRecording(Recording):
         return states
 
     def sequence_of(self, site: int) -> Sites:
-        return self.sequences.containing(site)
+        return self.timeline.sequences.containing(site)
 
     def call(
         self, function: Callable[..., Any], batch: Batch, labels: Int[np.ndarray, " sites"]
@@ -141,14 +167,11 @@ def _symbols_of(
     table: Table, columns: Sequence[str], names: Sequence[str], kind: str | None
 ) -> Any:
     """Each column's words; the states' names if it holds just those; or None for numbers."""
-    distinct = [
-        [cell for cell in table.column(name).unique()[:2000] if not is_gap(cell)]
-        for name in columns
-    ]
+    distinct = [[c for c in table.distinct(name)[1][:2000] if not is_gap(c)] for name in columns]
     named = [all(Lookup(names)(cell) is not None for cell in cells) for cells in distinct]
     worded = [
-        sum(as_number(cell) is None for cell in cells) > len(cells) / 2 and len(cells) < 500
-        for cells in distinct
+        not holds_numbers(table, name) and len(cells) < 500
+        for name, cells in zip(columns, distinct, strict=True)
     ]
     if kind is None and not all(n or w for n, w in zip(named, worded, strict=True)):
         if any(worded):

@@ -6,7 +6,7 @@ import pytest
 
 from bshmm_jax import MISSING
 from bshmm_jax.files import label_form, read_labels, read_table, write_table
-from bshmm_jax.files.answers import AnswerFile, check_holds_no_labels
+from bshmm_jax.files.answers import AnswerFile
 from bshmm_jax.files.labels import Answer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -143,21 +143,3 @@ def test_answers_are_added_in_the_layout_of_the_file_and_can_be_cleared(save, ta
     answers.add(Answer(0, 0, ""))
     assert [answer.label for answer in answers.answers()] == ["?"] * bool(before)
     assert path.read_text().startswith(before.partition("\r")[0].partition("\n")[0])
-
-
-def test_only_a_file_with_answers_is_protected(save, table):
-    check_holds_no_labels(save(HEADER + ANSWERS[-1], "blank.csv"), table)
-    with pytest.raises(ValueError, match="holds labels"):
-        check_holds_no_labels(save(LABELS, "filled.csv"), table)
-    with pytest.raises(ValueError, match="may hold labels"):
-        check_holds_no_labels(save(LABELS.encode("utf-16"), "unreadable.csv"), table)
-
-
-@pytest.mark.parametrize(
-    "output", ["motion,label,decoded\n0,out,0\n1,{},1\n", "row,label,bshmm_label\n3,{},\n2,out,\n"]
-)
-def test_labels_typed_into_a_copy_of_the_data_s_own_label_column_are_protected(save, output):
-    table = read_table(save("motion,label\n0,out\n1,\n"))
-    check_holds_no_labels(save(output.format(""), "out.csv"), table)
-    with pytest.raises(ValueError, match="holds labels"):
-        check_holds_no_labels(save(output.format("in"), "out.csv"), table)
