@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from rich.cells import cell_len
 from rich.console import Console
+from rich.prompt import Prompt
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -92,10 +93,10 @@ class Interview:
         """Deals with one row, and returns whether to go on."""
         session, names = self._session, self._session.names
         self._show(position)
-        choices = printable("/".join(names))
+        prompt = Text(printable(f"Row {session.table.cells.index[position]} [{'/'.join(names)}]"))
         while True:
             try:
-                typed = input(f"Row {session.table.cells.index[position]} [{choices}]: ")
+                typed = Prompt.ask(prompt, console=self._console)
             except EOFError:
                 print()
                 return False
@@ -134,7 +135,7 @@ class Interview:
         table = Table(*heads, box=None, pad_edge=False)
         for line in lines:
             table.add_row(*line)
-        here = 1 + int(np.argmax(rows == position))
+        here = 1 + min(at, _CONTEXT_ROWS)
         others = Text(
             "  ".join(f"{columns[i][0]}={columns[i][here]}" for i in np.flatnonzero(~fits))
         )

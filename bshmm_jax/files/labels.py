@@ -225,7 +225,7 @@ def locate(table: Table, file: Table, placing: _intervals.Placing | None = None)
         lines, first, last = np.array(runs, int).reshape(-1, 3).T
         return Labels(table, _rows(answers, lines), column, first, last, {})
     first, last = _matching.find_rows(table, file, answered, column)
-    return Labels(table, answers, column, first, last, _audits(table, file))
+    return Labels(table, answers, column, first, last, _audits(table, file, answered))
 
 
 def _rows(file: Table, rows: np.ndarray) -> Table:
@@ -239,7 +239,8 @@ def _answered(file: Table, column: str) -> np.ndarray:
     ]
 
 
-def _audits(table: Table, file: Table) -> dict[int, tuple[float, str]]:
+def _audits(table: Table, file: Table, answered: np.ndarray) -> dict[int, tuple[float, str]]:
+    """Where some of one draw are left empty, someone may have picked: only those above count."""
     if (name := free_name(table, "audit")) not in file:
         return {}
     cells = {row: tidy(cell) for row, cell in file.column(name).items() if not is_gap(cell)}
@@ -253,4 +254,7 @@ def _audits(table: Table, file: Table) -> dict[int, tuple[float, str]]:
                 "'p=0.01 decoded=on'; put back what stood there, and labels in their own column"
             )
         audits[row] = p, parts[2]
-    return audits
+    rows = file.cells.index
+    unfinished = {audits[row][0] for row in rows[~answered] if row in audits}
+    in_turn = set(rows[np.logical_and.accumulate(answered)])
+    return {row: x for row, x in audits.items() if row in in_turn or x[0] not in unfinished}

@@ -22,6 +22,7 @@ from bshmm_jax.labelling.log import Edits, edits_at, joined
 from bshmm_jax.labelling.questions import Policy
 from bshmm_jax.labelling.recording import Sites
 from bshmm_jax.selection.budgets import checked_cost, checked_exclude
+from bshmm_jax.selection.strategies import strategy_of
 
 
 def checked_policy(
@@ -32,6 +33,18 @@ def checked_policy(
     at_sites = checked_exclude(exclude, shape), checked_cost(cost, shape)
     exclude, cost = (x if x is None else np.broadcast_to(x, shape).ravel() for x in at_sites)
     return Policy(strategy, jax.random.key(0) if key is None else key, float(share), exclude, cost)
+
+
+def check_policy(policy: Policy, model: Any, mistakes: float | None) -> None:
+    """Refuses at once what `select` would refuse only after someone has begun to answer."""
+    rule, strategy = strategy_of(policy.strategy, model), f"strategy {policy.strategy!r}"
+    if model is None and (rule.needs_binary or rule.needs_committee):
+        needed = "a Committee" if rule.needs_committee else "the binary symmetric model"
+        raise ValueError(f"{strategy} needs {needed}; give one, or leave the strategy out")
+    if rule.needs_binary and mistakes:
+        raise ValueError(f'{strategy} needs answers that are right; use "gain"')
+    if rule.planned and policy.cost is not None:
+        raise ValueError(f'{strategy} counts labels; with cost, use "gain"')
 
 
 def checked_mistakes(mistakes: Any, states: int) -> float | None:

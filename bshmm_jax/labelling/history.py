@@ -1,7 +1,6 @@
 """The fits that a log has been through, so that undoing a round needs no new one."""
 
 import threading
-import zlib
 from typing import Any, NamedTuple
 
 import jax
@@ -35,18 +34,26 @@ class Checkpoint(NamedTuple):
 
     Attributes:
         fitted: None if the labels alone decide it, and it was not saved.
-        path: as `packed` gives it. Among equally good paths, the next fit keeps to this one.
+        moved: how its path differs from the last one, as `packed` gives it. Among equally good
+            paths, the next fit keeps to this one.
     """
 
     rounds: int
     entry: Entry
     fitted: Fitted | None
-    path: bytes
+    moved: bytes
     point: Round
 
 
-def packed(path: Int[np.ndarray, " sites"]) -> bytes:
-    return zlib.compress(path.astype("<i2").tobytes(), 1)
+def packed(change: Int[np.ndarray, " sites"]) -> bytes:
+    """Each site at which `change` steps, and by how much: little, since a round moves few runs."""
+    steps = np.diff(change, prepend=0)
+    return np.stack([np.flatnonzero(steps), steps[steps != 0]], 1).astype("<i8").tobytes()
+
+
+def _path_of(checkpoints: list[Checkpoint], size: int) -> Int[np.ndarray, " sites"]:
+    steps = np.frombuffer(b"".join(each.moved for each in checkpoints), "<i8").reshape(-1, 2)
+    return np.bincount(*steps.T, minlength=size).cumsum().astype(np.int16)
 
 
 class History:
@@ -86,12 +93,14 @@ class History:
         if is_new or fitted is None:
             key = jax.random.fold_in(jax.random.fold_in(self._policy.key, 1), rounds)
             fitted = self._learner.fit(fitted.model if fitted else self._model, log, key)
-        before = np.frombuffer(zlib.decompress(kept[-1].path), "<i2") if kept else None
-        marginals = self._learner.marginals(fitted, log.labels)
-        path = self._learner.path(fitted, log.labels, marginals, before)
+        marginals, before = self._learner.marginals(fitted, log.labels), _path_of(kept, log.size)
+        path = self._learner.path(fitted, log.labels, marginals, before if kept else None)
         estimate = Estimate(log, fitted, path, marginals)
-        point = self._measured(estimate) if is_new else kept.pop().point
-        return estimate, [*kept, Checkpoint(rounds, log.rounds[-1], fitted, packed(path), point)]
+        if not is_new:
+            return estimate, [*kept[:-1], kept[-1]._replace(fitted=fitted)]
+        moved = b"" if self._learner.is_sitewise(fitted) else packed(path - before)
+        new = Checkpoint(rounds, log.rounds[-1], fitted, moved, self._measured(estimate))
+        return estimate, [*kept, new]
 
     def _measured(self, estimate: Estimate) -> Round:
         asked, cost, truth = estimate.log.asked != Asked.NEVER, self._policy.cost, self.truth

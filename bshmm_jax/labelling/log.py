@@ -95,7 +95,9 @@ class Log:
     @cached_property
     def edits(self) -> Edits:
         """All in order, after one that leaves every site without an answer."""
-        return np.concatenate([edits_at([0]), *(entry.edits for entry in self.rounds)])
+        parts = edits_at([0]), *(entry.edits for entry in self.rounds)
+        # np.concatenate would compare the fields of each part, which takes ten times as long.
+        return np.frombuffer(b"".join(part.tobytes() for part in parts), EDIT)
 
     @cached_property
     def _latest(self) -> Int[np.ndarray, " sites"]:

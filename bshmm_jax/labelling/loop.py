@@ -2,10 +2,9 @@
 
 import contextlib
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,20 +30,17 @@ from bshmm_jax.labelling.learner import Estimate, Learner
 from bshmm_jax.labelling.log import CANT_TELL, NO_EDITS, Asked, Edits, Entry, Log, edits_at
 from bshmm_jax.labelling.questions import Picks, Policy, answered_fairly, next_questions
 from bshmm_jax.labelling.recording import NO_SITES, Mask, Recording, Sites
-from bshmm_jax.labelling.relearning import learner_of
+from bshmm_jax.labelling.relearning import SWEEPS, learner_of
+from bshmm_jax.labelling.stored_log import StoredLog
 from bshmm_jax.learning.parameters import Names
 from bshmm_jax.learning.priors import Prior
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
-from bshmm_jax.selection.strategies import strategy_of
-
-if TYPE_CHECKING:  # which imports pandas
-    from bshmm_jax.labelling.stores import Store
 
 Index = tuple[np.ndarray, ...]
 
 
-class LabellingLoop:
+class LabellingLoop(StoredLog):
     """Chooses labels in rounds, each in the light of the answers so far.
 
     Call `ask` and `tell` in turn, or let `run` do so with an oracle. A batch shares one budget, and
@@ -89,7 +85,7 @@ class LabellingLoop:
         learn: bool | Callable[..., Any] = False,
         fixed: Names = (),
         prior: Prior | None = None,
-        sweeps: int = 50,
+        sweeps: int = SWEEPS,
         audit: float = 0.0,
         states: Any = None,
         key: PRNGKeyArray | None = None,
@@ -143,10 +139,8 @@ class LabellingLoop:
         key = jax.random.key(0) if key is None else key
         values, lengths = as_sequences(obs, "obs", lengths)
         candidates = Candidates(key, values, num_states, lengths, channels, kind)
-        real, count = (
-            np.asarray(real_sites(candidates.lengths, candidates.shape)),
-            candidates.states,
-        )
+        real = np.asarray(real_sites(candidates.lengths, candidates.shape))
+        count = candidates.states
         self = cls.of_learner(
             LabelsFirst(Recording.of_array(candidates.obs, real, lengths), candidates),
             None,
@@ -174,20 +168,13 @@ class LabellingLoop:
         given: Edits,
         truth: Int[np.ndarray, " sites"] | None,
     ) -> None:
-        # Refuses at once what `select` would refuse only after someone has begun to answer.
-        if strategy_of(policy.strategy, model).needs_binary and (learner.mistakes or model is None):
-            raise ValueError(
-                f"strategy {policy.strategy!r} needs a symmetric model, and answers that are "
-                'right; use "gain"'
-            )
+        arguments.check_policy(policy, model, learner.mistakes)
+        StoredLog.__init__(self, Log(len(learner.recording), (Entry(given),)))
         self.learner, self.recording, self.policy = learner, learner.recording, policy
         self.num_states, self.shape = num_states, learner.recording.shape
-        self.log, self.revision = Log(len(self.recording), (Entry(given),)), 0
         self.history = History(learner, model, policy, truth)
         self.offered = NO_EDITS  # by the last `ask`
-        self.store: Store | None = None
         self.files_seen: set[str] = set()  # digests of the saved loops that it may replace
-        self._lock = threading.RLock()
         self.history.estimate(self.log)
 
     @property
@@ -372,46 +359,6 @@ class LabellingLoop:
         questions, picks = self._questions(estimate, budget, skipped, -np.inf)
         questions["gain"] = self.learner.errors_removed(estimate, picks, self.policy)
         return questions
-
-    def record(
-        self, sites: Sites, answers: Any, questions: Edits = NO_EDITS, author: object = None
-    ) -> Entry:
-        """Adds answers to the log and its store, or raises and does neither. It does not refit."""
-        with self._editing() as write:
-            entry = Entry(self.log.answering(sites, answers, questions), author)
-            self._moved_to(write(self.log.plus(entry)))
-        return entry
-
-    def append(self, entry: Entry) -> None:
-        with self._editing() as write:
-            self._moved_to(write(self.log.plus(entry)))
-
-    def withdraw(self, entry: Entry) -> None:
-        with self._editing() as write:
-            self._moved_to(write(self.log.without(entry)))
-
-    def keep_in(self, store: "Store") -> None:
-        """Merges the log with `store`, which from now on gets each edit as it is made."""
-        with self._lock, store.opened(self.log) as log:
-            self.store = store
-            self._moved_to(log)
-
-    def sync(self) -> None:
-        """Takes in what others have done to the store, and writes back what it has lost."""
-        if self.store:
-            self.keep_in(self.store)
-
-    @contextlib.contextmanager
-    def _editing(self) -> Iterator[Callable[[Log], Log]]:
-        """Merges the store into the log, and yields the way to write the next one."""
-        with self._lock:
-            store = self.store
-            with store.opened(self.log) if store else contextlib.nullcontext(self.log) as log:
-                self._moved_to(log)
-                yield store.write if store else lambda log: log
-
-    def _moved_to(self, log: Log) -> None:
-        self.log, self.revision = log, self.revision + (log is not self.log)
 
     def _questions(
         self, estimate: Estimate, budget: int, skipped: Sites, min_worth: float

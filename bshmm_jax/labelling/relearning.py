@@ -30,6 +30,7 @@ from bshmm_jax.models.base import CHAIN, HMM, Model
 from bshmm_jax.models.committee import Committee, representative
 from bshmm_jax.models.data import Data
 
+SWEEPS = 50
 # A site is typical of a state if its probability is this share of the greatest at any site.
 _TYPICAL = 0.99
 _LEAD_IF_DOUBTFUL = 3
@@ -66,6 +67,8 @@ def learner_of(
     )
     if not callable(learn) and learn not in (True, False, None):
         raise ValueError(f"learn is {learn!r}; it is True, False or a function of (model, obs)")
+    if sweeps != SWEEPS and not draws_a_committee(model, learn):
+        raise ValueError("sweeps is for a Committee with learn=True; leave it out")
     if callable(learn) or not learn:
         if held or prior is not None:
             raise ValueError("fixed and prior say how to learn; pass learn=True too")
@@ -73,6 +76,10 @@ def learner_of(
             return OwnLearner(recording, learn, mistakes=mistakes)
         return Learner(recording, mistakes=mistakes)
     return Relearner(recording, held, prior, whole_number(sweeps, "sweeps"), mistakes=mistakes)
+
+
+def draws_a_committee(model: Any, learn: Any) -> bool:
+    return isinstance(model, Committee) and bool(learn) and not callable(learn)
 
 
 @dataclass(frozen=True)

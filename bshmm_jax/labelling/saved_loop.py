@@ -24,8 +24,9 @@ from bshmm_jax.labelling.history import Checkpoint, Round
 from bshmm_jax.labelling.learner import Fitted
 from bshmm_jax.labelling.log import EDIT, Edits, Entry, Log
 from bshmm_jax.labelling.recording import Recording
+from bshmm_jax.labelling.relearning import draws_a_committee
 from bshmm_jax.labelling.saved_loop_v1 import as_version_2
-from bshmm_jax.labelling.stores import Store
+from bshmm_jax.labelling.stored_log import Store
 from bshmm_jax.learning.priors import Prior
 from bshmm_jax.models.committee import Committee
 from bshmm_jax.models.general import LogLikelihoodHMM
@@ -73,7 +74,7 @@ class _Fit(Struct):
     rounds: int
     model: int | None
     name: str
-    path: bytes
+    moved: bytes
     point: tuple[int, float, float | None, float]
 
 
@@ -152,6 +153,8 @@ def load(cls: Any, path: Path, obs: Any, own_model: Any, own_code: dict[str, Any
         if isinstance(saved.options, _Chosen):
             loop = cls.from_data(obs, **options)
         else:
+            if not draws_a_committee(models[0], options["learn"]):
+                del options["sweeps"]  # which version 1 took in any case
             prior = options.pop("prior")
             loop = cls(models[0], obs, prior=prior and Prior(**prior), **options)
     except ValueError as error:
@@ -166,7 +169,7 @@ def load(cls: Any, path: Path, obs: Any, own_model: Any, own_code: dict[str, Any
             fit.rounds,
             entries[fit.rounds - 1],
             None if fit.model is None else Fitted(models[fit.model], fit.name),
-            fit.path,
+            fit.moved,
             Round(*fit.point[:2], np.nan if fit.point[2] is None else fit.point[2], fit.point[3]),
         )
         for fit in saved.fits

@@ -64,13 +64,16 @@ def as_version_2(
 
     answers, fitted, path = header["estimate"]
     answers, path = array(answers).copy(), array(path).copy()
-    entries, fits = [], [(fitted, packed(path))]
+    entries, fits = [], []
     if header["later"] and (differ := array(header["later"]) != answers).any():
         entries.append(changes(array(header["later"]), np.flatnonzero(differ)))
-    for sites, before, moved, path_before, fitted in reversed(header["history"]):
+    for sites, before, moved, path_before, earlier in reversed(header["history"]):
         entries.append(changes(answers, array(sites)))
+        change = path.astype(np.int16)
         answers[array(sites)], path[array(moved)] = array(before), array(path_before)
-        fits.append((fitted, packed(path)))
+        fits.append((fitted, packed(change - path)))
+        fitted = earlier
+    fits.append((fitted, packed(path)))
     entries.append(changes(answers, np.flatnonzero(answers["state"] != MISSING)))
 
     options = {_OPTIONS.get(k, k): option(k, x) for k, x in (_LEFT_OUT | header["options"]).items()}
@@ -85,9 +88,7 @@ def as_version_2(
         "questions": stored(edits_at(offered[:, 0], asked=offered[:, 1])),
         "models": [model(fitted[0]) for fitted, _ in fits[::-1]],
         "fits": [
-            {"rounds": i + 1, "model": i, "name": fitted[1], "path": path, "point": point}
-            for i, ((fitted, path), point) in enumerate(
-                zip(fits[::-1], header["curve"], strict=True)
-            )
+            {"rounds": i + 1, "model": i, "name": name, "moved": moved, "point": header["curve"][i]}
+            for i, ((_, name), moved) in enumerate(fits[::-1])
         ],
     }

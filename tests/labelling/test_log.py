@@ -1,6 +1,7 @@
 """One log under every front end and store: no answer is lost, doubled or invented."""
 
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,24 @@ def test_random_edits_from_everywhere_leave_what_a_dictionary_holds(store, seed)
     assert len(expected) > 5
 
 
+@pytest.mark.parametrize("store", [LabelFile(), LoopFile()], ids=["label file", "saved loop"])
+def test_front_ends_that_answer_at_once_while_they_refit_lose_nothing(store):
+    def label(place):
+        for site in range(place, 18, 3):
+            sessions[place].answer(site, site % 2)
+            sessions[place].refresh_soon()
+        sessions[place].undo()
+        sessions[place].wait()
+
+    sessions = [first := store.open(), Session(first.loop), store.open()]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(label, range(3)))
+    first.sync()
+    first.wait()
+    expected = {site: site % 2 for site in range(15)}
+    assert store.held() == by_site(first.view.estimate.labels) == expected
+
+
 def test_a_notebook_that_is_run_again_resumes_and_its_cells_and_widgets_agree():
     def answer(widget, site, state):
         state_of = widget._controller.handle("state", {})
@@ -204,11 +223,10 @@ def test_an_impossible_answer_is_taken_back_and_costs_no_other():
 
 
 def test_a_key_press_reaches_the_disk_in_seven_frames(monkeypatch):
+    package = str(Path(bs.__file__).parent)
+
     def written(path, content):
-        own = [
-            frame.function for frame in inspect.stack() if "bshmm_jax" in Path(frame.filename).parts
-        ]
-        stacks.append(own)
+        stacks.append([x.function for x in inspect.stack() if x.filename.startswith(package)])
         return write(path, content)
 
     session, stacks, write = LabelFile().open(), [], Path.write_bytes
@@ -237,6 +255,18 @@ def test_audits_count_only_where_nobody_can_have_picked_among_them():
     for part in np.split(np.sort(sites[40:]), 4):
         loop.tell(part, STATES[part])
     assert loop.error_estimate.audits == 20
+
+
+def test_a_form_in_which_only_some_random_questions_were_filled_in_is_no_audit():
+    def audits(*labels):
+        cells = ["p=0.005 decoded=on", ""] * 3
+        form = pd.DataFrame({"row": range(2, 8), "audit": cells, "label": labels})
+        form.to_csv(LabelFile.path, index=False)
+        return LabelFile().open().log.audits.tolist()
+
+    assert audits("", "on", "off", "", "", "") == []
+    assert audits("on", "on", "off", "", "", "on") == [0, 2]
+    assert audits("on", "", "off", "", "on", "") == [0, 2, 4]
 
 
 def test_an_audit_is_judged_without_the_stretch_that_it_lies_in():

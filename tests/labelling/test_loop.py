@@ -171,6 +171,8 @@ def test_an_excerpt_shrinks_to_the_longest_open_stretch():
         (lambda: loop_of(mistakes=0.5), "mistakes is 0.5.*blind guess"),
         (lambda: loop_of(fixed="emission"), "learn=True"),
         (lambda: loop_of(learn=True, prior=bs.Prior(stay=-1)), "prior.stay is -1"),
+        (lambda: loop_of(learn=True, sweeps=5), "sweeps is for a Committee"),
+        (lambda: loop_of(strategy="optimal", cost=2), "counts labels"),
         (lambda: loop_of(cost=0), "cost is 0"),
         (lambda: loop_of(obs=OBS - 1), r"obs\[0, 0\] is -1"),
         (lambda: loop_of(states=STATES + 1), r"states\[0, 2\] is 2"),
