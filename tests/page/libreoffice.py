@@ -36,7 +36,9 @@ def sort(book):
     cells = book.Sheets[0].createCursor()
     cells.gotoEndOfUsedArea(True)
     column = next(row for row in cells.DataArray if "label" in row).index("label")
-    fields = uno.Any("[]com.sun.star.table.TableSortField", (TableSortField(column, True, 0, 0),))
+    field = TableSortField()
+    field.Field, field.IsAscending = column, True
+    fields = uno.Any("[]com.sun.star.table.TableSortField", (field,))
     uno.invoke(cells, "sort", (tuple(properties(SortFields=fields, ContainsHeader=False)),))
 
 

@@ -59,7 +59,7 @@ def test_the_widget_keeps_its_answers_across_a_restart_of_the_kernel(notebook, r
 
     run_the_cell_and_answer()
     page.get_by_title(re.compile(r"^Restart the kernel( \(.*\))?$")).click()
-    page.get_by_role("dialog").get_by_role("button", name=re.compile("Restart")).click()
+    page.get_by_role("dialog").get_by_role("button", name="Confirm Kernel Restart").click()
     part(page, "prompt").click()
     expect(part(page, "alert")).to_contain_text("kernel is not answering")
     run_the_cell_and_answer()
