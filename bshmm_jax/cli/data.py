@@ -149,7 +149,7 @@ def label(
         if web:
             from bshmm_jax.cli.page import open_page
 
-            open_page(session, port, no_browser, media=media, time=source.time, budget=budget)
+            open_page(session, port, no_browser, media=media, budget=budget)
         else:
             interview.Interview(session).run(budget)
 

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from bshmm_jax._arrays import MISSING
-from bshmm_jax.files.timeline import read_timeline
 from bshmm_jax.labelling.log import CANT_TELL
 from bshmm_jax.labelling.page.decimation import extremes, shares
 from bshmm_jax.labelling.page.media import Media
@@ -28,7 +27,7 @@ class Axis:
         numbers, times, seconds: each place's row, and its time as written and as a number.
     """
 
-    def __init__(self, session: Session, media: str | None, time: str | None) -> None:
+    def __init__(self, session: Session, media: str | None) -> None:
         recording = session.recording
         self._session, self._table = session, session.table
         self.sites = recording.order
@@ -46,9 +45,9 @@ class Axis:
         self.seconds: Any = None
         self.media: Media | None = None
         if self._table:
-            self._read_table(media, time)
+            self._read_table(media)
 
-    def _read_table(self, media: str | None, time: str | None) -> None:
+    def _read_table(self, media: str | None) -> None:
         table, recording = self._table, self._session.recording
 
         def column(name: str) -> np.ndarray:
@@ -56,11 +55,11 @@ class Axis:
 
         self._names, self._symbols = list(recording.columns), recording.symbols or self._symbols
         self.numbers = table.cells.index.to_numpy()[self.sites]
-        self.timeline = timeline = read_timeline(table, recording.sequence_column, time)
+        timeline = recording.timeline
         self.sequence_names = list(map(str, range(1, len(self.edges))))
         if timeline.sequence_column:
             self.sequence_word = timeline.sequence_column
-            self.sequence_names = column(timeline.sequence_column)[self.edges[:-1]].tolist()
+            self.sequence_names = timeline.names
         if timeline.columns:
             self.times = functools.reduce(lambda a, b: a + " " + b, map(column, timeline.columns))
         if timeline.seconds is not None:
@@ -78,6 +77,9 @@ class Axis:
         if len(self.sequence_names) == 1:
             return ""
         return f"{self.sequence_word} {self.sequence_names[self.sequence_at(place)]}"
+
+    def seconds_of(self, time: str) -> float:
+        return self._session.recording.timeline.parse(time)
 
     def channels(self) -> list[dict[str, Any]]:
         """Each channel's name, the names of its symbols, and the range of all but outliers."""
@@ -143,9 +145,10 @@ class Axis:
         return min(candidates, key=lambda place: len(self.tick_text(place).rstrip("0:.,")))
 
     def time(self, first: int, last: int) -> str:
-        if self.times is None:
-            return ""
-        return " to ".join(self.times[place] for place in dict.fromkeys([first, last]))
+        ends = list(dict.fromkeys([first, last]))
+        if self.times is not None:
+            return " to ".join(self.times[ends])
+        return "" if self.seconds is None else " to ".join(f"{x:.9g}" for x in self.seconds[ends])
 
     def rows_text(self, first: int, last: int) -> str:
         rows = " to ".join(f"{self.numbers[place]:,}" for place in dict.fromkeys([first, last]))

@@ -51,11 +51,10 @@ class Controller:
         session: Session,
         *,
         media: str | None = None,
-        time: str | None = None,
         budget: int | None = None,
         demo: Demo | None = None,
     ) -> None:
-        self.axis = Axis(session, media, time)
+        self.axis = Axis(session, media)
         self._session, self._demo = session, demo
         self._budget, self._allowed = budget, budget or 0
         self._lock = threading.RLock()

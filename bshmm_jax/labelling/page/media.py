@@ -28,7 +28,7 @@ def media_type(path: Path) -> str:
 
 
 class Media:
-    """The file that each place of the timeline `names`, and its time in `seconds` if it has one."""
+    """The file that each place of the axis `names`, and its time in `seconds` if it has one."""
 
     def __init__(
         self, folder: Path, names: np.ndarray, seconds: Float[np.ndarray, " places"] | None

@@ -155,7 +155,7 @@ def _timed(axis: Axis, text: str, here: int) -> list[Place]:
     if axis.seconds is None:
         return []
     with contextlib.suppress(ValueError):
-        wanted = axis.timeline.parse(text)
+        wanted = axis.seconds_of(text)
         starts, ends = (each.reduceat(axis.seconds, axis.edges[:-1]) for each in (np.fmin, np.fmax))
         spanning = np.flatnonzero((starts <= wanted) & (wanted <= ends))
         if len(spanning):
