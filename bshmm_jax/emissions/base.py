@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from bshmm_jax._arrays import AnyArray, is_traced, parameter
 from bshmm_jax._pytrees import Frozen
-from bshmm_jax.emissions.constraints import CONSTRAINTS, at_least, covariance_at_least
+from bshmm_jax.emissions.constraints import CONSTRAINTS, at_least
+from bshmm_jax.emissions.covariances import check_separable, covariance_at_least
 from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence, Weights
 
@@ -220,7 +221,7 @@ class Emission(Frozen):
             shapes[name] += obs.shape[1:] if kind == "covariance" else ()
         weights += _DIFFUSE * weights.sum(1, keepdims=True)
         family = _called(cls.neutral(scales, **shapes).update, obs, weights, scales=scales)
-        return family._above(scales.floor)
+        return family._above(scales)
 
     @classmethod
     def neutral(cls, scales: Scales, **shapes: tuple[int, ...]) -> Self:
@@ -261,7 +262,7 @@ class Emission(Frozen):
         options = {"scales": scales, "prior": prior, "held": held}
         new = _called(self.update, *self._without_gaps(obs, weights), **options)
         new = jax.tree.map(lambda x, old: jnp.where(jnp.isfinite(x), x, old), new, self)
-        return new._above(scales.floor, **self.parameters())
+        return new._above(scales, **self.parameters())
 
     @classmethod
     def _without_gaps(cls, obs: Array, weights: Array) -> tuple[Array, Array]:
@@ -271,13 +272,14 @@ class Emission(Frozen):
         weights = jnp.where(gaps.reshape(len(obs), -1).any(1, keepdims=True), 0, weights)
         return jnp.where(gaps, 1, obs), weights
 
-    def _above(self, floor: Any, **old: Array) -> Self:
+    def _above(self, scales: Scales, **old: Array) -> Self:
+        floor = scales.grain if self.memory or self.num_inputs else scales.floor
         raised = {
             name: at_least(vars(self)[name], self._in_units_of(name, floor), old.get(name, jnp.inf))
             for name in self._of_kind("scale")
         }
         for name in self._of_kind("covariance"):
-            raised[name] = covariance_at_least(vars(self)[name], floor)
+            raised[name] = covariance_at_least(vars(self)[name], floor, scales.grain)
         return self.replace(**raised)
 
     def _has_channels(self, name: str, site: tuple[int, ...]) -> bool:
@@ -287,6 +289,11 @@ class Emission(Frozen):
     def _in_units_of(self, name: str, by_channel: Any) -> Any:
         """A value for each channel, as the parameter `name` meets it."""
         return by_channel if self._has_channels(name, np.shape(by_channel)) else by_channel[0]
+
+    def check_fit(self, readings: Float[np.ndarray, "sites D"]) -> None:
+        """Raises ValueError if these readings differ in a way that the parameters cannot hold."""
+        if self._of_kind("covariance"):
+            check_separable(readings)
 
     @property
     def heeds_held(self) -> bool:

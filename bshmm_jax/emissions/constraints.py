@@ -74,26 +74,6 @@ def at_least(value: Value, floor: Any, old: Any = jnp.inf) -> Value:
     return jnp.maximum(value, jnp.minimum(jnp.broadcast_to(floor, value.shape), old))
 
 
-def covariance_at_least(value: Value, floor: Any) -> Value:
-    """The likeliest covariance that has no std below the floor, and that its floats can factor.
-
-    One that is clear of both limits comes back as it is.
-    """
-    eye = jnp.broadcast_to(jnp.eye(channels := value.shape[-1]), value.shape)
-    variance = jnp.diagonal(value, 0, -2, -1)
-    raised = at_least(variance, jnp.square(floor))
-    value = (value + value.mT) / 2 + eye * (raised - variance)[..., None]
-    least = jnp.sqrt(least_own_share(channels) * raised)[..., None]
-    sizes, axes = jnp.linalg.eigh(value / least / least.mT)
-    missing = least * axes * jnp.sqrt(jnp.maximum(1 - sizes, 0))[..., None, :]
-    return value + jnp.matmul(missing, missing.mT, precision="highest")
-
-
-def least_own_share(channels: int) -> float:
-    """The least eigenvalue of a correlation matrix that rounding leaves positive."""
-    return 2 * channels * float(_limits().eps)
-
-
 def _all_but_the_largest(value: Value) -> Bool[Array, "*shape"]:
     largest = jax.nn.one_hot(value.argmax(-1), value.shape[-1], dtype=bool)
     return ~largest & (value > _NEGLIGIBLE)

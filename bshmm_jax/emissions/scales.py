@@ -23,16 +23,19 @@ class Scales(NamedTuple):
         floor: the least std. It is that of rounding to the data's resolution, below which a
             density describes the rounding and grows without bound. A constant channel has a wide
             one, so that it cannot outweigh the others if it moves later.
+        grain: the least std of what other readings leave unexplained, which may be far below the
+            typical step between readings. It is that of rounding to the smallest step.
     """
 
     centre: Any
     extent: Any
     noise: Any
     floor: Any
+    grain: Any
 
 
 # What a family assumes when it is told nothing of the data.
-UNSCALED = Scales(centre=0.0, extent=1.0, noise=0.0, floor=0.0)
+UNSCALED = Scales(centre=0.0, extent=1.0, noise=0.0, floor=0.0, grain=0.0)
 
 
 def sample_of(values: Float[AnyArray, "sites *D"]) -> Float[AnyArray, "few *D"]:
@@ -81,4 +84,5 @@ def scales_of(obs: Float[AnyArray, "sites *D"]) -> Scales:
     floor = xp.where(resolution > 0, resolution / math.sqrt(12), xp.maximum(xp.abs(centre), 1))
     noise = _median(xp.abs(sample_of(steps_of(obs)))) / _MEDIAN_DIFFERENCE
     noise = xp.where(xp.isnan(noise), mean_of((obs - centre[None]) ** 2) ** 0.5, noise)
-    return Scales(centre, xp.fmax(extent, floor), xp.fmax(noise, floor), floor)
+    grain = xp.fmin(least(xp.where(steps > 0, steps, xp.nan)) / math.sqrt(12), floor)
+    return Scales(centre, xp.fmax(extent, floor), xp.fmax(noise, floor), floor, grain)

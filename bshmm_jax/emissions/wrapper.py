@@ -19,18 +19,18 @@ class Wrapper(Emission):
     memory = property(lambda self: self.emission.memory)
     heeds_held = property(lambda self: self.emission.heeds_held)
 
-    def _wrap(self, emission: Any, **own: Array) -> None:
+    def _wrap(self, emission: Any, **own: Any) -> None:
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Poisson([1, 8]), not {emission!r}")
         vars(self).update(emission=emission, **own)
 
-    def _with(self, emission: Emission, **own: Array) -> Self:
+    def _with(self, emission: Emission, **own: Any) -> Self:
         return self.unchecked(**{**vars(self), "emission": emission, **own})
 
-    def _own(self) -> dict[str, Array]:
+    def _own(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in self.constraints}
 
-    def _split(self, named: dict[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _split(self, named: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         own = {name: x for name, x in named.items() if name in self.constraints}
         return {name: x for name, x in named.items() if name not in own}, own
 

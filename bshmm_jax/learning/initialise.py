@@ -137,8 +137,8 @@ def prepared(
     recipe = Recipe(model_class, family, families, states, site, **(_SIZES | sizes))
     obs = obs if hasattr(obs, "columns") and channels is None else values
     data = given(recipe.like(), obs, labels, lengths)
-    if "symbols" not in sizes and any(symbolic := ["symbols" in own for own in options]):
-        recipe = replace(recipe, symbols=_alphabet(recipe.like(), data, symbolic))
+    if "symbols" not in sizes and any("symbols" in own for own in options):
+        recipe = replace(recipe, symbols=_alphabet(recipe.like(), data))
     return recipe, Problem.of(recipe.like(), *data, schedule, _origin(recipe.like(), data))
 
 
@@ -190,9 +190,10 @@ def _readings(like: Model, data: Data) -> np.ndarray:
     return np.where(inside & np.isfinite(values), values, np.nan)
 
 
-def _alphabet(like: Model, data: Data, symbolic: list[bool]) -> int:
+def _alphabet(like: Any, data: Data) -> int:
     if is_traced((data.obs, data.lengths)):
         raise ValueError("obs is traced, so the size of its alphabet is unknown; pass symbols=")
+    symbolic = np.array(like.emission_family().alphabets()) > 0
     largest = int(np.fmax.reduce(_readings(like, data), None, initial=1, where=symbolic))
     if largest >= _MOST_SYMBOLS_TO_INFER:
         raise ValueError(
@@ -228,4 +229,5 @@ def _origin(like: Any, data: Data) -> np.ndarray:
             "or if it is a fill value, make it NaN"
         )
         raise BadValueError("obs", index, values[index], rule)
+    like.emission_family().check_fit(values.reshape(-1, *like.site_shape or [1]))
     return origin

@@ -116,3 +116,10 @@ def test_no_cap_or_floor_hides_the_states_from_a_fit(case):
     wrong = np.mean(bs.viterbi(fit.model, obs) != STATES)
     assert fit.converged
     assert min(wrong, 1 - wrong) < 0.03
+
+
+def test_a_difference_too_small_for_a_float32_covariance_is_refused():
+    rng = np.random.default_rng(0)
+    obs = 1e4 * rng.normal(size=(600, 1)) + rng.normal(size=(600, 2))
+    with pytest.raises(ValueError, match=r"channels \[0, 1\] of obs are so nearly collinear"):
+        bs.fit(jax.random.key(0), e.MultivariateGaussian, obs)
