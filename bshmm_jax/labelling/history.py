@@ -53,7 +53,7 @@ def packed(change: Int[np.ndarray, " sites"]) -> bytes:
 
 def _path_of(checkpoints: list[Checkpoint], size: int) -> Int[np.ndarray, " sites"]:
     steps = np.frombuffer(b"".join(each.moved for each in checkpoints), "<i8").reshape(-1, 2)
-    return np.bincount(*steps.T, minlength=size).cumsum().astype(np.int16)
+    return np.bincount(steps[:, 0], steps[:, 1], size).cumsum().astype(np.int16)
 
 
 class History:

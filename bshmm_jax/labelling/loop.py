@@ -104,8 +104,9 @@ class LabellingLoop(StoredLog):
             arguments.given_labels(labels, real, count),
             arguments.true_states(states, real, count),
         )
-        self.learning = {"learn": learn if callable(learn) else bool(learn), "fixed": fixed}
-        self.learning |= {"prior": prior, "sweeps": int(sweeps), "mistakes": doubt or 0.0}
+        learn, sweeps = learn if callable(learn) else bool(learn), int(sweeps)
+        self.learning: dict[str, Any] = {"learn": learn, "fixed": fixed, "prior": prior}  # to save
+        self.learning |= {"sweeps": sweeps, "mistakes": doubt or 0.0}
 
     @classmethod
     def from_data(

@@ -28,7 +28,8 @@ from bshmm_jax.labelling.relearning import draws_a_committee
 from bshmm_jax.labelling.saved_loop_v1 import as_version_2
 from bshmm_jax.labelling.stored_log import Store
 from bshmm_jax.learning.priors import Prior
-from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.base import CHAIN, HMM
+from bshmm_jax.models.committee import Committee, representative
 from bshmm_jax.models.general import LogLikelihoodHMM
 
 if TYPE_CHECKING:
@@ -140,7 +141,11 @@ def save(loop: "LabellingLoop", path: Path) -> None:
 def load(cls: Any, path: Path, obs: Any, own_model: Any, own_code: dict[str, Any]) -> Any:
     saved, arrays = _parsed(path, content := path.read_bytes())
     kinds = _KINDS | _kinds_in(own_model)
-    models = [_model(each, arrays, kinds) for each in saved.models]
+    # Version 1 may hold a subclass of HMM, for which the user's present model stands in.
+    models = [
+        _model(each, arrays, kinds) if own_model is None or each["kind"] in kinds else own_model
+        for each in saved.models
+    ]
     options = msgspec.structs.asdict(saved.options)
     if own_code["learn"] is not None and "learn" not in options:
         raise ValueError(f"the loop in {path} chooses its own model; leave learn out")
@@ -148,15 +153,12 @@ def load(cls: Any, path: Path, obs: Any, own_model: Any, own_code: dict[str, Any
         options[name] = options[name] if own_code[name] is None else own_code[name]
         if options[name] is None:
             raise ValueError(f"{path} was saved with your own function as {name}; pass it again")
-    options["key"] = jax.random.wrap_key_data(saved.seed, impl=saved.generator)
+    options["key"] = jax.random.wrap_key_data(jnp.asarray(saved.seed), impl=saved.generator)
     try:
         if isinstance(saved.options, _Chosen):
             loop = cls.from_data(obs, **options)
         else:
-            if not draws_a_committee(models[0], options["learn"]):
-                del options["sweeps"]  # which version 1 took in any case
-            prior = options.pop("prior")
-            loop = cls(models[0], obs, prior=prior and Prior(**prior), **options)
+            loop = cls(models[0], obs, **_heeded(options, models[0]))
     except ValueError as error:
         raise ValueError(f"{path} does not go with these arguments: {error}") from error
     _check_fits(path, saved, loop)
@@ -178,6 +180,17 @@ def load(cls: Any, path: Path, obs: Any, own_model: Any, own_code: dict[str, Any
     return loop
 
 
+def _heeded(options: dict[str, Any], model: Any) -> dict[str, Any]:
+    """The arguments without those that have no effect, which version 1 took in any case."""
+    if not draws_a_committee(model, options["learn"]):
+        del options["sweeps"]
+    if prior := options["prior"]:
+        like = representative(model)
+        own = like.emission_family().prior_shapes() if isinstance(like, HMM) else ["emission"]
+        options["prior"] = Prior(**{name: prior[name] for name in (*CHAIN, "stay", *own)})
+    return options
+
+
 def _content(loop: "LabellingLoop", log: Log) -> bytes:
     arrays: dict[str, Any] = {}
 
@@ -187,7 +200,9 @@ def _content(loop: "LabellingLoop", log: Log) -> bytes:
 
     policy, truth = loop.policy, loop.history.truth
     at_sites = {"exclude": policy.exclude, "cost": policy.cost, "states": truth}
-    options = {name: x if x is None else x.reshape(loop.shape) for name, x in at_sites.items()}
+    options: dict[str, Any] = {
+        name: x if x is None else x.reshape(loop.shape) for name, x in at_sites.items()
+    }
     options |= {"strategy": policy.strategy, "audit": policy.audit, **loop.learning}
     options = {name: None if callable(x) else x for name, x in options.items()}
     if prior := options.get("prior"):

@@ -53,6 +53,7 @@ def test_a_committee_comes_to_the_posterior_that_fallible_answers_give():
     loop = bs.LabellingLoop(
         committee,
         np.zeros((12, 1), int),
+        lengths=np.ones(12, int),
         mistakes=mistakes,
         learn=True,
         fixed=("transition", "emission"),

@@ -17,6 +17,7 @@ OBS = STATES ^ (np.arange(200) ** 2 % 11 < 2)
 READINGS = STATES + (np.arange(200) ** 2 % 17 - 8) / 10
 FAR = READINGS.reshape(2, 100) + 1e9
 OBSERVED = {"audit": OBS, "widget": OBS, "committee": OBS, "costs": FAR, "from_data": READINGS}
+OBSERVED["unread_prior"] = 3 * OBS + np.arange(200) % 3  # Poisson, with a prior that is now refused
 
 
 def assert_holds(loop, held, decoding=True):
@@ -40,7 +41,10 @@ def asked_and_told(**options):
 @pytest.mark.parametrize(
     "kind",
     ["audit", "widget"]
-    + [pytest.param(kind, marks=pytest.mark.slow) for kind in ("costs", "committee", "from_data")],
+    + [
+        pytest.param(kind, marks=pytest.mark.slow)
+        for kind in ("costs", "committee", "from_data", "unread_prior")
+    ],
 )
 def test_a_loop_of_version_1_opens_whole_and_is_saved_again(tmp_path, kind):
     loop = bs.LabellingLoop.load(FIXTURES / f"loop_v1_{kind}.npz", OBSERVED[kind])
@@ -58,6 +62,15 @@ def test_a_loop_of_version_1_opens_whole_and_is_saved_again(tmp_path, kind):
             *(x.run(np.zeros(x.shape), 2).model for x in (loop, again)),
         )
         np.testing.assert_array_equal(again.labels, loop.labels)
+
+
+@pytest.mark.slow
+def test_a_present_model_stands_in_for_a_subclass_of_hmm_in_version_1():
+    path = FIXTURES / "loop_v1_subclass.npz"
+    with pytest.raises(ValueError, match="your own Shifted; pass one as model="):
+        bs.LabellingLoop.load(path, READINGS)
+    model = bs.GaussianHMM([0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]], [0, 1], [0.5, 0.5])
+    assert_holds(bs.LabellingLoop.load(path, READINGS, model=model), HELD["subclass"])
 
 
 def test_questions_that_were_out_when_version_1_was_saved_still_count_as_audits():
