@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from bshmm_jax.files.atomic import locked
 from bshmm_jax.files.words import counted
 from bshmm_jax.labelling.log import EDIT, NO_EDITS, Edits, Entry, Log, joined
 from bshmm_jax.labelling.recording import Sites
+
+_SECONDS_TO_SAVE = 0.1
 
 
 class Store(ABC):
@@ -48,8 +51,7 @@ class Store(ABC):
     def opened(self, log: Log) -> Iterator[Log]:
         """Yields `log` with what others have done to the file, and keeps other loops out."""
         with locked(self.path):
-            content = self.path.read_bytes() if self.path.is_file() else b""
-            journal = self._journal.read_bytes() if self._journal.is_file() else b""
+            content, journal = _bytes_of(self.path), _bytes_of(self._journal)
             if (content, len(journal)) != (self._content, self._followed):
                 self._content = None  # so that a failure reads it again
                 log = self._merged(log, content, journal)
@@ -64,6 +66,10 @@ class Store(ABC):
         self._replaced = np.union1d(self._replaced, _codes(log.changes_from(ours)))
         found = self._held.changes_from(ours)
         stale = (found["answer"] == MISSING) | np.isin(_codes(found), self._replaced)
+        if is_open and stale.any():
+            time.sleep(_SECONDS_TO_SAVE)  # a spreadsheet may be halfway through saving it
+            if (finished := _bytes_of(self.path)) != content:
+                return self._merged(log, finished, journal)
         if len(taken := ours.plus(Entry(found[~stale])).changes_from(log)):
             log = log.plus(Entry(joined(taken)))
         if stale.any():
@@ -96,6 +102,10 @@ class Store(ABC):
                 journal.truncate(journal.tell() - journal.tell() % EDIT.itemsize)  # a torn edit
                 journal.write(joined(edits).tobytes())
             self._followed = self._journal.stat().st_size
+
+
+def _bytes_of(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
 
 
 def _codes(edits: Edits) -> Int[np.ndarray, " answers"]:

@@ -184,6 +184,15 @@ def test_the_person_is_told_of_outside_edits_and_keeps_their_remarks():
     assert (LabelFile.path.read_text(), by_site(session.log.answers)) == (mistyped, {3: 1, 4: 0})
 
 
+def test_a_file_that_is_halfway_through_being_saved_is_not_written_over(monkeypatch):
+    LabelFile.path.write_text("row,label\n5,on\n")
+    session, whole = LabelFile().open(), "row,label\n9,off\n5,on\n"
+    LabelFile.path.write_text("")
+    monkeypatch.setattr("time.sleep", lambda seconds: LabelFile.path.write_text(whole))
+    session.sync()
+    assert (LabelFile.path.read_text(), by_site(session.log.answers)) == (whole, {3: 1, 7: 0})
+
+
 def test_earlier_files_are_in_the_download_and_cannot_be_changed_from_here():
     Path("earlier.csv").write_text("row,label\n5,on\n6,?\n7,?\n")
     session = LabelFile().open(["earlier.csv"])
@@ -213,8 +222,7 @@ def test_a_corrected_audit_keeps_its_one_record_and_a_volunteered_label_is_none(
 
 
 def test_an_impossible_answer_is_taken_back_and_costs_no_other():
-    model = bs.CategoricalHMM([1, 0], [[0.9, 0.1], [0.1, 0.9]], [[0.8, 0.2], [0.2, 0.8]])
-    session = Session(bs.LabellingLoop(model, OBS))
+    session = Session(bs.LabellingLoop(bs.BinarySymmetricHMM(q=0.05, eps=0), STATES))
     for site in 30, 0, 80:
         session.answer(site, 1)
     session.wait()
