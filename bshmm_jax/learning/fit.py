@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from bshmm_jax._arrays import is_traced, whole_number
 from bshmm_jax._staging import branch, choose, compiled, repeat
-from bshmm_jax.kernels import Schedule, is_compiling
+from bshmm_jax.kernels import Schedule, is_compiling, random
 from bshmm_jax.learning import guesses
 from bshmm_jax.learning.alignment import aligned, can_be_renamed, in_order
 from bshmm_jax.learning.criteria import count_parameters
@@ -48,7 +48,9 @@ def _features_and_luck(
     key: PRNGKeyArray, pooled: Any, objective: Objective, attempts: int
 ) -> tuple[Float[Array, "sites F"], Float[Array, "attempts K+2 K"]]:
     shape = attempts, pooled.num_states + 2, pooled.num_states
-    features = pooled.emission_family().features(jax.random.fold_in(key, 1), objective.obs)
+    # Philox compiles for a CPU several times sooner than JAX's default generator.
+    key, for_features = jax.random.split(random.key_of(jax.random.key_data(key)[-2:]))
+    features = pooled.emission_family().features(for_features, objective.obs)
     return features.astype(pooled.dtype), jax.random.uniform(key, shape, pooled.dtype, 1e-6)
 
 
