@@ -36,14 +36,19 @@ def can_be_renamed(model: Model) -> bool:
     return isinstance(model, HMM) and not model.emission_family().names_states
 
 
+@compiled
+def _means(model: HMM) -> Float[Array, "K D"] | None:
+    return model.emission_family().means()
+
+
 def in_order(model: Any) -> Model:
     """`model`, with its states sorted by their means on the first channel on which they differ."""
     if isinstance(model, BinarySymmetricHMM):
-        return model.with_parameters(h=jnp.abs(model.h))
-    if (means := model.emission_family().means()) is None or not can_be_renamed(model):
+        return model.with_parameters(h=abs(model.h))
+    if (means := jax.device_get(_means(model))) is None or not can_be_renamed(model):
         return model
-    differ = jnp.ptp(means, 0) > 1e-5 * jnp.abs(means).max(0)
-    return model.with_order(jnp.argsort(means[:, differ.argmax()]))
+    differ = means.max(0) - means.min(0) > 1e-5 * abs(means).max(0)
+    return model.with_order(means[:, differ.argmax()].argsort(stable=True))
 
 
 def order_by_marginals(

@@ -34,7 +34,8 @@ _ROUGHER = 1000
 # that the readings plainly show. Such a fit must lead by this many nats a site to be kept.
 _NATS_APART, _HANDICAP_OF_TWINS = 10, 0.02
 
-_marginals = compiled(Objective.marginals)
+_marginals, _log_prior = compiled(Objective.marginals), compiled(Objective.log_prior)
+_aligned = compiled(aligned, static="schedule")
 
 
 def _pooled(recipe: Recipe, objective: Objective) -> Any:
@@ -55,26 +56,22 @@ def _features_and_luck(
 
 
 @compiled
-def _score(fit: Fit, objective: Objective) -> Float[Array, ""]:
-    """By which rival fits are compared."""
-    model = fit.model
-    score = fit.log_likelihoods[-1] + objective.log_prior(model)
-    if model.num_states > 2 and can_be_renamed(model) and model.num_symbols is None:
-        log = jnp.nan_to_num(model.emission_family().log_evidence(objective.obs), neginf=-1e6)
-        weights = objective.marginals(model)
-        leads = jax.vmap(lambda w, own: w @ (own[:, None] - log), 1)(weights, log)
-        twins = jnp.where(jnp.eye(len(leads), dtype=bool), jnp.inf, leads).min() < _NATS_APART
-        score -= twins * _HANDICAP_OF_TWINS * observed_sites(model, objective.data)
-    return score
+def _handicap(objective: Objective, model: Any) -> Float[Array, ""]:
+    """In nats, if some state's own sites hardly tell its emissions from another state's."""
+    log = jnp.nan_to_num(model.emission_family().log_evidence(objective.obs), neginf=-1e6)
+    leads = jax.vmap(lambda w, own: w @ (own[:, None] - log), 1)(objective.marginals(model), log)
+    twins = jnp.where(jnp.eye(len(leads), dtype=bool), jnp.inf, leads).min() < _NATS_APART
+    return twins * _HANDICAP_OF_TWINS * observed_sites(model, objective.data)
 
 
-@compiled
 def _sorted(model: Model, objective: Objective) -> Model:
     """The states in order, unless labels or a prior that tells them apart have named them."""
-    ordered, labels = in_order(model), objective.data.labels
-    before, after = objective.log_prior(model), objective.log_prior(ordered)
-    named = before - after > 1e-4 * (1 + abs(before))
-    return choose(named if labels is None else named | (labels >= 0).any(), model, ordered)
+    ordered, labels = in_order(jax.device_get(model)), jax.device_get(objective.data.labels)
+    before, after = jax.device_get([_log_prior(objective, x) for x in (model, ordered)])
+    named = (before - after > 1e-4 * (1 + abs(before))) | (
+        labels is not None and (labels >= 0).any()
+    )
+    return choose(named, model, jax.device_put(ordered))
 
 
 def _search(
@@ -104,7 +101,9 @@ def _search(
 
     def improve(_: Any, rival: tuple[Model, Any]) -> tuple[Model, Any]:
         fit, _ = fitted(rival[0], np.float64(_ROUGHER) * tol)
-        return fit.model, jax.device_get(_score(fit, objective))
+        handicap = _handicap(objective, fit.model) if moves and not pooled.num_symbols else 0
+        terms = jax.device_get((fit.log_likelihoods, _log_prior(objective, fit.model), handicap))
+        return fit.model, terms[0][-1] + terms[1] - terms[2]
 
     def attempt(index: Any, best: tuple[Model, Any]) -> tuple[Model, Any]:
         # A start's states are too vague to name for good, so they are named again once learned.
@@ -116,7 +115,6 @@ def _search(
     return fit._replace(model=_sorted(fit.model, objective)), ok
 
 
-_aligned = compiled(aligned, static="schedule")
 _compiled_search = compiled(_search, static=("restarts", "max_steps"))
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PyTree
 
+from bshmm_jax._arrays import namespace
 from bshmm_jax.emissions.constraints import CONSTRAINTS
 from bshmm_jax.models.base import CHAIN, Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
@@ -75,7 +76,7 @@ def only(free: Free, changed: Model, model: Model) -> Model:
 
 def blanked(tree: PyTree, ok: Bool[Array, "..."]) -> PyTree:
     """NaN throughout unless every sequence succeeded, since traced code cannot raise."""
-    return jax.tree.map(lambda x: jnp.where(ok.all(), x, jnp.nan), tree)
+    return jax.tree.map(lambda x: namespace(x, ok).where(ok.all(), x, jnp.nan), tree)
 
 
 class Unconstrained(NamedTuple):

@@ -11,8 +11,8 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from bshmm_jax._arrays import is_traced, parameter, require, vary_like
-from bshmm_jax._staging import compiled
+from bshmm_jax._arrays import is_traced, namespace, parameter, require, vary_like
+from bshmm_jax._staging import compiled, on_host_if_small
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule, is_compiling
 from bshmm_jax.learning.objective import total_log_likelihood
@@ -42,47 +42,47 @@ class _Curvature(NamedTuple):
     axes: Float[Array, "size size"]
     information: Float[Array, " size"]
 
-    def error(self, along: Float[Array, "... size"]) -> Float[Array, "..."]:
-        """The standard error of a quantity that changes by `along` on each axis."""
-        information = jnp.broadcast_to(self.information, along.shape)
-        is_flat = information < 1000 * jnp.finfo(information.dtype).eps
-        unit = jnp.abs(along).max(-1, keepdims=True)
-        squares = (along / jnp.where(unit > 0, unit, 1)) ** 2
-        variance = jnp.where(is_flat, 0, squares / information).sum(-1)
-        undetermined = jnp.where(is_flat, squares, 0).sum(-1) > _FLAT_SHARE * squares.sum(-1)
-        return jnp.where(undetermined, jnp.inf, unit[..., 0] * jnp.sqrt(variance))
 
-
-def _hessian(
-    space: Unconstrained, data: Data, schedule: Schedule, by_differences: bool
-) -> Float[Array, "size size"]:
-    """A row at a time, so that memory does not grow with the number of parameters."""
-    # Inside shard_map, a gradient in what the devices share would be summed over them.
-    axes = jnp.eye(len(space.origin), dtype=space.origin.dtype)
-    origin, axes = vary_like((space.origin, axes), (data, space.model_at(space.origin)))
-    slope = jax.grad(lambda x: total_log_likelihood(space.model_at(x), data, schedule)[0])
-    if by_differences:
-        slopes = lax.map(slope, _STEP * jnp.concatenate([axes, -axes]))
-        rows = jnp.subtract(*jnp.split(slopes, 2)) / (2 * _STEP)
-        return (rows + rows.T) / 2
-    return lax.map(lambda axis: jax.jvp(slope, (origin,), (axis,))[1], axes)
+@on_host_if_small
+def _error(curvature: _Curvature, along: Float[Array, "... size"]) -> Float[Array, "..."]:
+    """The standard error of a quantity that changes by `along` on each axis."""
+    xp = namespace(along)
+    information = xp.broadcast_to(curvature.information, along.shape)
+    is_flat = information < 1000 * xp.finfo(information.dtype).eps
+    unit = xp.abs(along).max(-1, keepdims=True)
+    squares = (along / xp.where(unit > 0, unit, 1)) ** 2
+    variance = xp.where(is_flat, 0, squares / information).sum(-1)
+    undetermined = xp.where(is_flat, squares, 0).sum(-1) > _FLAT_SHARE * squares.sum(-1)
+    return xp.where(undetermined, xp.inf, unit[..., 0] * xp.sqrt(variance))
 
 
 @partial(compiled, static=("free", "schedule", "by_differences"))
-def _curvature(
+def _hessian(
     model: Model, data: Data, free: Free, schedule: Schedule, by_differences: bool
-) -> tuple[_Curvature, Bool[Array, "*batch"]]:
-    space, (_, ok) = Unconstrained.around(model, free), total_log_likelihood(model, data, schedule)
-    second = _hessian(space, data, schedule, by_differences)
-    diagonal = -jnp.diagonal(second)
-    curved = space.independent & (diagonal > 0)
+) -> tuple[Float[Array, "size size"], Bool[Array, " size"], Bool[Array, "*batch"]]:
+    """With the independent coordinates and the valid sequences. A row at a time, to save memory."""
+    origin, model_at, independent = Unconstrained.around(model, free)
+    # Inside shard_map, a gradient in what the devices share would be summed over them.
+    origin, axes = vary_like((origin, jnp.eye(len(origin), dtype=origin.dtype)), (data, model))
+    slope = jax.grad(lambda x: total_log_likelihood(model_at(x), data, schedule), has_aux=True)
+    if by_differences:
+        slopes, ok = lax.map(slope, _STEP * jnp.concatenate([axes, -axes]))
+        rows = jnp.subtract(*jnp.split(slopes, 2)) / (2 * _STEP)
+    else:
+        _, rows, ok = lax.map(lambda axis: jax.jvp(slope, (origin,), (axis,), has_aux=True), axes)
+    return rows, independent, ok[0]
+
+
+@on_host_if_small
+def _curvature(hessian: Float[Array, "size size"], independent: Array, ok: Array) -> _Curvature:
+    xp, diagonal = namespace(hessian), -hessian.diagonal()
+    curved = independent & (diagonal > 0)
     # With a unit diagonal, a small eigenvalue means a flat direction, whatever the units.
-    unit = jnp.where(curved, lax.rsqrt(diagonal), 1)
-    scaled = -second * unit[:, None] * unit[None]
-    others = jnp.diag(jnp.where(space.independent, -1, 1).astype(model.dtype))
-    information, axes = jnp.linalg.eigh(jnp.where(curved[:, None] & curved[None], scaled, others))
-    axes = axes * jnp.where(space.independent, unit, 0)[:, None]
-    return blanked(_Curvature(axes, information), ok), ok
+    unit = xp.where(curved, diagonal**-0.5, 1)
+    scaled = -(hessian + hessian.T) / 2 * unit[:, None] * unit[None]
+    others = xp.diag(xp.where(independent, -1, 1).astype(hessian.dtype))
+    information, axes = xp.linalg.eigh(xp.where(curved[:, None] & curved[None], scaled, others))
+    return blanked(_Curvature(axes * xp.where(independent, unit, 0)[:, None], information), ok)
 
 
 def _measured(problem: Problem, free: Free) -> _Curvature:
@@ -103,12 +103,11 @@ def _measured(problem: Problem, free: Free) -> _Curvature:
             wide = jax.tree.map(
                 lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), arrays
             )
-            curvature, ok = _curvature(*wide, free, problem.schedule, True)
-        curvature = jax.tree.map(lambda x: np.asarray(x).astype(model.dtype), curvature)
+            hessian, independent, ok = jax.device_get(_hessian(*wide, free, problem.schedule, True))
     else:
-        curvature, ok = _curvature(*arrays, free, problem.schedule, False)
+        hessian, independent, ok = _hessian(*arrays, free, problem.schedule, False)
     problem.require(ok)
-    return curvature
+    return _curvature(hessian.astype(model.dtype), independent, ok)
 
 
 @partial(jax.jit, static_argnums=2)
@@ -152,18 +151,14 @@ def standard_errors(
     model, free = problem.model, free_parameters(model, fixed)
     curvature = _measured(problem, free)
     errors = jax.tree.map(partial(_error, curvature), _slopes(model, curvature, free))
-    if is_traced(errors):
-        return errors
-    if unknown := [name for name, error in errors.items() if np.isinf(error).any()]:
+    unknown = [name for name, x in errors.items() if not is_traced(x) and np.isinf(x).any()]
+    if unknown:
         warn(
             f"the likelihood has no peak here in {', '.join(unknown)}: the model is not "
             "fitted to these data, or not identifiable from them",
             "fit it first, or hold those with fixed=",
         )
-    return errors
-
-
-_error = jax.jit(_Curvature.error)
+    return jax.device_put(errors)
 
 
 def regime_probability(
@@ -206,10 +201,10 @@ def _regime_probability(model: Any, curvature: _Curvature, m: Array, free: Free)
     def at_most(m: Float[Array, ""]) -> Float[Array, ""]:
         # 2|J| <= m|h| is linear in the couplings, so it needs no delta method.
         along = m * jnp.sign(model.h) * slopes["h"] - 2 * jnp.sign(model.J) * slopes["J"]
-        z = (m * jnp.abs(model.h) - 2 * jnp.abs(model.J)) / curvature.error(along)
+        z = (m * jnp.abs(model.h) - 2 * jnp.abs(model.J)) / _error(curvature, along)
         return jnp.where(m == 0, 0, ndtr(z))
 
     chance = jnp.maximum(jnp.vectorize(at_most)(m) - jnp.vectorize(at_most)(m - 1), 0)
-    undetermined = jnp.isinf(curvature.error(slopes["J"]) + curvature.error(slopes["h"]))
+    undetermined = jnp.isinf(_error(curvature, slopes["J"]) + _error(curvature, slopes["h"]))
     at_an_edge = jnp.isinf(model.J) | jnp.isinf(model.h)
     return jnp.where(undetermined, 0, jnp.where(at_an_edge, m == model.regime, chance))

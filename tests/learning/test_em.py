@@ -247,6 +247,9 @@ def test_bad_data_are_named():
     [
         ({"fixed": "mean"}, "parameters of CategoricalHMM are initial, transition, emission"),
         ({"fixed": CATEGORICAL.fields}, "nothing to learn"),
+        ({"fixed": {"emission": [True, False]}}, "takes only names"),
+        ({"fixed": np.array([True, False])}, "takes only names"),
+        ({"prior": bs.Prior(mean=3)}, "prior.mean is given, but"),
         ({"max_steps": 0}, "max_steps is 0"),
         ({"tol": -1}, "tol is -1"),
         ({"method": "hard"}, "baum_welch"),
@@ -264,3 +267,30 @@ def test_bad_settings_are_named(options, message):
 def test_an_own_family_is_sent_to_fit_gradient():
     with pytest.raises(ValueError, match=r"no update for rate of OwnPoisson.*fit_gradient"):
         bs.fit_em(own_poisson([1, 5]), [0, 1])
+
+
+def test_a_prior_on_emissions_is_refused_by_a_family_that_reads_none():
+    model = bs.EmissionHMM(*STICKY, bs.emissions.Poisson([1, 5]))
+    with pytest.raises(ValueError, match=r"prior\.emission is given, but"):
+        bs.fit_em(model, [0, 1], prior=bs.Prior(emission=2))
+
+
+class Noisy(bs.emissions.Emission):
+    """Large terms cancel in its density, which leaves rounding noise in the likelihood."""
+
+    rate: jax.Array
+
+    def log_density(self, obs):
+        return jax.scipy.stats.poisson.logpmf(obs[:, None], self.rate[None])
+
+    def update(self, obs, weights):
+        return Noisy(obs @ weights / weights.sum(0))
+
+
+def test_a_fit_converges_despite_rounding_noise():
+    rates = np.array([30_000, 30_300])
+    for seed in range(6):
+        counts = np.random.default_rng(seed).poisson(rates[np.arange(600) // 30 % 2])
+        fit = bs.fit_em(bs.EmissionHMM(*STICKY, Noisy([29_900, 30_500])), counts)
+        assert fit.steps < 200
+        assert_allclose(fit.model.emission.rate, rates, atol=50)

@@ -61,7 +61,11 @@ def test_an_own_family_with_an_own_optimizer():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"batch_size": 1}, "pass key="), ({"batch_size": 2, "key": KEY}, "has 1 sequences")],
+    [
+        ({"key": KEY}, "batch_size="),
+        ({"batch_size": 1}, "pass key="),
+        ({"batch_size": 2, "key": KEY}, "has 1 sequences"),
+    ],
 )
 def test_bad_minibatches_are_named(options, message):
     with pytest.raises(ValueError, match=message):

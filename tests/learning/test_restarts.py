@@ -1,6 +1,7 @@
 """Fits from scratch, the names of their states, and their number."""
 
 import itertools
+import operator
 
 import jax
 import numpy as np
@@ -9,6 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bshmm_jax as bs
+from bshmm_jax.emissions.scales import scales_of
+from bshmm_jax.learning import guesses
+from bshmm_jax.learning.initialise import prepared
 from tests import oracles
 from tests.learning.cases import (
     BINARY,
@@ -62,6 +66,54 @@ def test_labels_name_the_states_of_a_fit():
         fit = bs.fit(jax.random.key(seed), bs.CategoricalHMM, obs, labels=labels, restarts=1)
         expected = np.asarray(CATEGORICAL.emission)[:: 1 if names is states else -1]
         assert_allclose(fit.model.emission, expected, atol=0.06)
+
+
+def test_a_tall_narrow_array_is_read_as_the_user_says():
+    obs = np.ones((600, 2))
+    for options, site in [
+        ({"channels": True}, (2,)),
+        ({"channels": False}, ()),
+        ({"lengths": [2] * 600}, ()),
+    ]:
+        assert prepared(bs.GaussianHMM, obs, **options)[1].model.site_shape == site
+
+
+def test_guesses_and_scales_are_the_same_on_the_host_and_compiled():
+    rng = np.random.default_rng(0)
+    points, luck = some(rng.normal(size=(5000, 2)), 0.9).astype("f"), rng.random((4, 3), "f")
+
+    def rough(points, luck, index):
+        views = guesses.views_of(points)
+        weights = guesses.guess(views, index, luck[0])
+        return scales_of(points), weights, guesses.split_and_merged(views, weights, index, luck)
+
+    for index in range(5):
+        here, there = rough(points, luck, index), jax.jit(rough)(points, luck, index)
+        assert_allclose(here[0], there[0], rtol=1e-3, atol=1e-6)
+        for found, expected in zip(here[1:], there[1:], strict=True):
+            assert isinstance(found, np.ndarray)
+            assert (found != expected).mean() < 1e-3
+
+
+@pytest.mark.slow
+def test_each_fit_of_a_sharded_vmap_is_the_eager_one_and_can_be_used():
+    truth = bs.GaussianHMM(np.full(3, 1 / 3), 0.85 * np.eye(3) + 0.05, [0, 3, 6], [1, 1, 1])
+    states, obs = simulate(truth, (2, 400))
+    labels = some(states, 0.02)
+
+    def fit(obs, labels):
+        return bs.fit(KEY, bs.GaussianHMM, obs, states=3, labels=labels)
+
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.P("rows")
+    fits = jax.jit(jax.shard_map(jax.vmap(fit), mesh=mesh, in_specs=rows, out_specs=rows))(
+        obs, labels
+    )
+    for i in range(2):
+        one = jax.tree.map(operator.itemgetter(i), fits)
+        assert isinstance(one, bs.Fit)
+        assert one.converged
+        assert_same(one.model, fit(obs[i], labels[i]).model, 2e-3)
+        assert (bs.viterbi(one.model, obs[i]) != states[i]).mean() < 0.05
 
 
 def shuffled(model, order):
@@ -119,6 +171,11 @@ def test_bic_counts_free_parameters_and_observed_sites():
         (bs.CategoricalHMM, [0, 10**9], {}, "pass symbols="),
         (bs.CategoricalHMM, [], {}, "obs is empty"),
         (bs.GaussianHMM, [0, 1], {"restarts": 0}, "restarts is 0"),
+        (bs.GaussianHMM, [0, 1], {"lags": 3}, "Gaussian has no lags"),
+        (bs.GaussianHMM, [0, 1], {"symbols": 3}, "Gaussian has no symbols"),
+        (bs.BinarySymmetricHMM, [0, 1], {"symbols": 3}, "2 symbols"),
+        (bs.GaussianHMM, np.ones((600, 2)), {}, "2 channels at 600 sites, or 600 sequences"),
+        (bs.CategoricalHMM, np.ones((3, 200, 8)), {}, "channels=True.*lengths="),
     ],
 )
 def test_bad_settings_are_named(kind, obs, options, message):
