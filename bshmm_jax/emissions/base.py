@@ -368,7 +368,7 @@ class Emission(Frozen):
 
         return self.replace(**{name: move(name) for name in steps})
 
-    def renamed(self, order: Int[Array, " K"]) -> Self:
+    def renamed(self, order: Int[AnyArray, " K"]) -> Self:
         """The family whose state k is the old state `order[k]`."""
         own = {k: x for k, x in self.parameters().items() if k not in self.shared}
         return self.replace(**{k: x[order] for k, x in own.items() if x.shape[:1] == order.shape})

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from bshmm_jax._arrays import AnyArray
 from bshmm_jax.emissions.base import Emission, Future
 from bshmm_jax.emissions.scales import UNSCALED, Scales
 
@@ -174,7 +175,7 @@ class Channels(Emission):
             x.moved(self._share(i, steps), floor[own]) for i, (x, own) in enumerate(self._columns())
         )
 
-    def renamed(self, order: Int[Array, " K"]) -> Self:
+    def renamed(self, order: Int[AnyArray, " K"]) -> Self:
         return self._with(x.renamed(order) for x in self.emissions)
 
     def located(self) -> np.ndarray:

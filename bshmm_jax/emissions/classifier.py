@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import require
+from bshmm_jax._arrays import AnyArray, require
 from bshmm_jax.emissions.base import Emission
 
 Rows = Float[Array, "N K"]
@@ -16,7 +16,7 @@ class Columns(Emission):
 
     names_states: ClassVar[bool] = True
 
-    def renamed(self, order: Int[Array, " K"]) -> Self:
+    def renamed(self, order: Int[AnyArray, " K"]) -> Self:
         return self
 
     def update(self, obs: Rows, weights: Rows) -> Self:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from jaxtyping import Array, Bool, Float, Int
 
+from bshmm_jax._arrays import AnyArray
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.constraints import CONSTRAINTS
 from bshmm_jax.emissions.scales import Scales
@@ -66,6 +67,6 @@ class Wrapper(Emission):
         }
         return self._with(self.emission.moved(inner, floor), **own)
 
-    def renamed(self, order: Int[Array, " K"]) -> Self:
+    def renamed(self, order: Int[AnyArray, " K"]) -> Self:
         own = {name: x[order] for name, x in self._own().items()}
         return self._with(self.emission.renamed(order), **own)

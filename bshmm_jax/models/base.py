@@ -64,7 +64,7 @@ class Model(Frozen, ABC):
         """Draws an observation for each of the states."""
 
     @abstractmethod
-    def with_order(self, order: Int[Array, " K"]) -> Self:
+    def with_order(self, order: Int[AnyArray, " K"]) -> Self:
         """The model whose state k is the old state `order[k]`."""
 
     def parameters_by_name(self) -> dict[str, Array]:
@@ -187,7 +187,7 @@ class HMM(Model):
             Weights.of(self.initial), Weights.of(self.transition), evidence, labels, lengths
         )
 
-    def with_order(self, order: Int[Array, " K"]) -> Self:
+    def with_order(self, order: Int[AnyArray, " K"]) -> Self:
         model = self.with_emission_family(self.emission_family().renamed(order))
         return model.with_parameters(
             initial=self.initial[order], transition=self.transition[..., order, :][..., order]

@@ -204,7 +204,7 @@ class BinarySymmetricHMM(Model):
         rare = jax.random.bits(key, states.shape, jnp.uint32) < flip_threshold(self.h)
         return states.astype(jnp.int8) ^ (rare ^ (self.h < 0)).astype(jnp.int8)
 
-    def with_order(self, order: Int[Array, " 2"]) -> Self:
+    def with_order(self, order: Int[AnyArray, " 2"]) -> Self:
         return self.with_parameters(h=jnp.where(order[0] == 0, self.h, -self.h))
 
     def __repr__(self) -> str:
