@@ -351,7 +351,7 @@ class Emission(Frozen):
         """What can be learned, by name."""
         return {name: vars(self)[name] for name in self.fields if name not in self.given}
 
-    def replace(self, **parameters: Array) -> Self:
+    def replace(self, **parameters: AnyArray) -> Self:
         """The family with other values for some `parameters`, unchecked."""
         return self.unchecked(**{**vars(self), **parameters})
 

@@ -157,10 +157,10 @@ class Channels(Emission):
             f"{i}.{k}": v for i, x in enumerate(self.emissions) for k, v in x.parameters().items()
         }
 
-    def _share(self, place: int, named: dict[str, Array]) -> dict[str, Array]:
+    def _share(self, place: int, named: dict[str, Any]) -> dict[str, Any]:
         return {k.partition(".")[2]: v for k, v in named.items() if k.startswith(f"{place}.")}
 
-    def replace(self, **parameters: Array) -> Self:
+    def replace(self, **parameters: AnyArray) -> Self:
         return self._with(
             x.replace(**self._share(i, parameters)) for i, x in enumerate(self.emissions)
         )

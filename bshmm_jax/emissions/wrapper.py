@@ -53,7 +53,7 @@ class Wrapper(Emission):
     def parameters(self) -> dict[str, Any]:
         return self.emission.parameters() | self._own()
 
-    def replace(self, **parameters: Array) -> Self:
+    def replace(self, **parameters: AnyArray) -> Self:
         inner, own = self._split(parameters)
         return self._with(self.emission.replace(**inner), **own)
 

@@ -71,7 +71,7 @@ class Model(Frozen, ABC):
         """What can be learned, by name."""
         return {name: vars(self)[name] for name in self.fields}
 
-    def with_parameters(self, **parameters: Array) -> Self:
+    def with_parameters(self, **parameters: AnyArray) -> Self:
         """The model with other values for some `parameters`, unchecked."""
         return self.unchecked(**{**vars(self), **parameters})
 

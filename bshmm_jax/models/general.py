@@ -6,7 +6,7 @@ from typing import Any, Self
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from bshmm_jax._arrays import check_distributions, parameter
+from bshmm_jax._arrays import AnyArray, check_distributions, parameter
 from bshmm_jax.emissions.base import Emission
 from bshmm_jax.emissions.categorical import Categorical
 from bshmm_jax.emissions.classifier import LogLikelihoods
@@ -55,7 +55,7 @@ class EmissionHMM(HMM):
             **self.emission.parameters(),
         }
 
-    def with_parameters(self, **parameters: Array) -> Self:
+    def with_parameters(self, **parameters: AnyArray) -> Self:
         chain = {name: parameters.pop(name, vars(self)[name]) for name in CHAIN}
         return self.of_family(self.emission.replace(**parameters), **chain)
 
