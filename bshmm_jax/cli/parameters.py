@@ -32,8 +32,8 @@ def _titles(name: str, shape: tuple[int, ...], named: NamedModel) -> Iterator[st
             symbol = (
                 f" = {(alphabets[0] or ())[rest[0]]}" if len(rest) > (name == "weights") else ""
             )
-            of = f"weight of {inputs[rest[-1]]}" if name == "weights" else name
-            yield f"{of}({columns[0]}{symbol}{given})"
+            title = f"weight of {inputs[rest[-1]]}" if name == "weights" else name
+            yield f"{title}({columns[0]}{symbol}{given})"
         elif any(alphabets):
             channel = rest[0] if len(rest) > 1 else 0
             words = alphabets[channel] or ()

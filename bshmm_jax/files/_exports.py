@@ -31,6 +31,9 @@ _ELAN_HEADERS = tuple((f"Begin Time - {name}",) for name in list(_ELAN_FORMATS)[
 HEADERS = (_RAVEN, _BORIS_AGGREGATED, *_BORIS_EVENTS, *_ELAN_HEADERS)
 
 _AUDACITY = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:\"?-?\d[\d.,eE+-]*+\"?(?:[\t\r\n]|$)){2}")
+_TWO_TIMES_FIRST = re.compile(
+    rb'(?:\xef\xbb\xbf)?(?:\s|"?#.*+)*+(?:[^\t\n]*+\t){0,2}"?-?\d[^\t\n]*+\t"?-?\d'
+)
 _HEADER = re.compile(rb'^"?+[^\d\\\s].*label', re.I | re.M)
 
 
@@ -51,7 +54,7 @@ def _table(path: Path, rows: dict[int, list[str]], names: list[str], decimal: st
 
 def without_header(path: Path, content: bytes) -> Table | None:
     """An Audacity track or ELAN's lines of annotations; None for any other file."""
-    if content.startswith(b"PK\x03\x04") or b"\t" not in content:
+    if content.startswith(b"PK\x03\x04") or not _TWO_TIMES_FIRST.match(content):
         return None
     lines = {
         number: [re.sub(r'^"(.*)"$', r"\1", cell) for cell in line.split("\t")]

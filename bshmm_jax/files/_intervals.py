@@ -59,9 +59,18 @@ def interval_columns(table: Table, file: Table) -> Columns | None:
     return Columns(start, last, lasts=not end)
 
 
+def instant_columns(table: Table, file: Table, sequence: str | None) -> Columns | None:
+    """The column of a label file that gives times and copies no other cell of the data."""
+    if not (time := _named(file, _STARTS)):
+        return None
+    own = {name_key(name) for name in (*time_columns(file, time), sequence or "", "", "label")}
+    is_copy = any(name_key(name) not in own for name in shared_columns(table, file))
+    return None if is_copy else Columns(time, time, lasts=False)
+
+
 def runs_by_time(table: Table, file: Table, columns: Columns, placing: Placing) -> list[Run]:
     """The rows in each interval, if all readings of the times that fit the data agree on them."""
-    for name in columns[: 1 if columns.lasts else 2]:
+    for name in [columns.start] if columns.lasts else [columns.start, columns.end]:
         file.refuse(name, file.column(name).map(is_gap).to_numpy(bool), "is no time; give one")
     ids, names = sequence_ids(table, placing.sequence)
     time = placing.time
@@ -76,8 +85,9 @@ def runs_by_time(table: Table, file: Table, columns: Columns, placing: Placing) 
     for arrangement in arrangements(table, data, ids):
         for reading in _readings(file, columns, data, arrangement, placing.elapsed):
             try:
-                runs = []
-                for owner, lines in pd.Series(owners).groupby(owners).indices.items():
+                runs: list[Run] = []
+                for owner in np.unique(owners):
+                    lines = np.flatnonzero(owners == owner)
                     rows = ~np.isnan(reading.times) & ((ids == owner) | (owner == -1))
                     matcher = Matcher(table, file, lines, arrangement, reading, rows)
                     runs += matcher.runs(open_ended)

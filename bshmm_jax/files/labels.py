@@ -219,13 +219,19 @@ def locate(table: Table, file: Table, placing: _intervals.Placing | None = None)
         )
     answered = _answered(file, column)
     answers = _rows(file, answered)
-    numbered = free_name(table, "row") in file
-    if not numbered and len(answers) and (span := _intervals.interval_columns(table, file)):
-        runs = _intervals.runs_by_time(table, answers, span, placing or _intervals.Placing())
-        lines, first, last = np.array(runs, int).reshape(-1, 3).T
-        return Labels(table, _rows(answers, lines), column, first, last, {})
-    first, last = _matching.find_rows(table, file, answered, column)
-    return Labels(table, answers, column, first, last, _audits(table, file, answered))
+    placing = placing or _intervals.Placing()
+    may_give_times = len(answers) and free_name(table, "row") not in file
+    if not (span := may_give_times and _intervals.interval_columns(table, file)):
+        try:
+            first, last = _matching.find_rows(table, file, answered, column)
+            return Labels(table, answers, column, first, last, _audits(table, file, answered))
+        except ValueError:
+            span = may_give_times and _intervals.instant_columns(table, file, placing.sequence)
+            if not span:
+                raise
+    runs = _intervals.runs_by_time(table, answers, span, placing)
+    lines, first, last = np.array(runs, int).reshape(-1, 3).T
+    return Labels(table, _rows(answers, lines), column, first, last, {})
 
 
 def _rows(file: Table, rows: np.ndarray) -> Table:

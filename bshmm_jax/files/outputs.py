@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
 from bshmm_jax.files._grid import read_bytes
@@ -98,5 +99,5 @@ def is_annotated_copy(
         return False
     if (label := free_name(table, "label")) in file and "".join(file.column(label)).strip():
         return False
-    first, _ = find_rows(table, file, file.cells.index.notna(), label)
+    first, _ = find_rows(table, file, np.ones(len(file), bool), label)
     return len(first) == len(file)

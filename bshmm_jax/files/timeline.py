@@ -15,6 +15,7 @@ from bshmm_jax.files.words import as_number, counted, quoted
 HOLE = 20  # usual steps
 MAX_RATE = 1e6
 _MOSTLY = 0.9
+_LATE = 5  # usual steps by which a row may be logged late
 
 Rows = Int[np.ndarray, " rows"]
 Times = Float[np.ndarray, " rows"]
@@ -170,7 +171,9 @@ def _ticks(clock: Clock, ids: Rows) -> bool:
     if (given >= 0).all() or max((given > 0).mean(), (given < 0).mean()) > _MOSTLY:
         return True
     ordered = steps(np.lexsort((times, ids)))
-    return (ordered > 0).all() and (abs(ordered / np.median(ordered) - 1) < 0.2).mean() > _MOSTLY
+    return bool(
+        (ordered > 0).all() and (abs(ordered / np.median(ordered) - 1) < 0.2).mean() > _MOSTLY
+    )
 
 
 def arrangements(table: Table, clock: Clock, ids: Rows) -> list[Arrangement]:
@@ -240,13 +243,15 @@ def _sorting(table: Table, rows: Rows, times: Times) -> Rows | None:
     runs = np.cumsum(np.r_[False, steps < 0])
     joins = np.diff(runs[by_time]) != 0
     if (steps >= 0).mean() >= _MOSTLY and (steps > 0).any():
-        overlap = np.diff(times[by_time])[joins] <= np.median(steps[steps > 0]) / 2
-        return None if overlap.any() else by_time
+        usual = np.median(steps[steps > 0])
+        # Two runs over the same stretch of time would interleave, at half the step or less.
+        overlap = (np.diff(times[by_time])[joins] < 0.6 * usual).mean() > 0.4
+        return None if overlap and -steps.min() > _LATE * usual else by_time
     if (tied := joins & (np.diff(times[by_time]) == 0)).any():
         first, second = table.cells.index[rows[by_time[np.argmax(tied) :][:2]]]
         raise ValueError(
             f"{table.path} is out of time order, and rows {first} and {second} have the same time; "
-            "sort the rows or, if they are of several recordings, name those with --sequence"
+            "sort the rows, name their recordings with --sequence, or keep this order with --rate"
         )
     return by_time
 

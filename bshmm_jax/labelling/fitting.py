@@ -140,10 +140,11 @@ def _screened(
     elif labels is not None and labels.max() < obs.shape[1]:
         ruled_out = (labels >= 0) & (obs[np.arange(len(obs)), labels.clip(0)] == 0)
         obs = np.where(ruled_out[:, None], np.nan, obs)
-        notes = [
-            f"set aside the probabilities in {counted(int(ruled_out.sum()), 'row')} where they "
-            f"rule out the label, first row {table.cells.index[np.argmax(ruled_out)]}"
-        ] * bool(ruled_out.any())
+        for row in table.cells.index[ruled_out][:1]:
+            notes.append(
+                f"set aside the probabilities in {counted(int(ruled_out.sum()), 'row')} where they "
+                f"rule out the label, first row {row}"
+            )
     return obs if obs.shape[1] > 1 or layout.families[0].joins_channels else obs[:, 0], notes
 
 

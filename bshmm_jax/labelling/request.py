@@ -40,7 +40,7 @@ class Request(NamedTuple):
     inputs: Sequence[str]
     kinds: Sequence[str]
     states: Sequence[int]
-    sizes: dict[str, int]
+    sizes: dict[str, Any]
     temper: float | None
     keep_outliers: bool
     seed: int

@@ -106,7 +106,7 @@ def without_unexplained(
         raise ValueError(
             f"{table.path}: {unlike.sum() / seen.sum():.0%} of the readings of "
             f"{listed(columns, 4)} are far from every state of the model, first in row "
-            f"{table.cells.index[np.argmax(unlike)]}; {remedy}"
+            f"{table.cells.index[unlike][0]}; {remedy}"
         )
     extent = np.fmax.reduce(obs) - np.fmin.reduce(obs)
     is_narrow = (extent > 0) & (_NARROWER * extent < np.ravel(step))
@@ -123,6 +123,6 @@ def without_unexplained(
         return obs, []
     note = (
         f"set aside {counted(int(unexplained.sum()), 'row')} that no state explains, first row "
-        f"{table.cells.index[np.argmax(unexplained)]}"
+        f"{table.cells.index[unexplained][0]}"
     )
     return np.where(unexplained[:, None], np.nan, obs), [note]

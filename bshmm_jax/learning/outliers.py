@@ -12,8 +12,8 @@ from bshmm_jax.inference.problem import Problem
 from bshmm_jax.learning.results import warn
 
 # What loggers and archives write where they have no reading.
-FILL_VALUES = (-99.0, -99.9, -99.99, -999.0, -999.25, -999.9, -999.99, -9999.0, -9999.9, -32768.0)
-FILL_VALUES += (-99999.0, -999999.0, 999.9, 9999.0, 9999.9, 99999.0, 999999.0)
+_NINES = (999.9, 9999, 9999.9, 99999, 999999)
+FILL_VALUES = (*_NINES, *(-x for x in _NINES), -99, -99.9, -99.99, -999, -999.25, -999.99, -32768)
 _LASTING = 5  # sites
 _GAP = 2  # times the range of the ordinary readings
 _PASSES = 8
@@ -70,7 +70,7 @@ def _lasting_range(xp: Any, obs: Any, pooled: dict[str, Any]) -> tuple[Any, Any]
     shifted = [obs[..., lag : sites - window + 1 + lag, :] for lag in range(window)]
     floors, ceilings = (functools.reduce(each, shifted) for each in (xp.fmin, xp.fmax))
     # A window that is mostly gaps shows nothing to last.
-    full = sum(xp.isfinite(each).astype(np.int8) for each in shifted)
+    full: Any = sum(xp.isfinite(each).astype(np.int8) for each in shifted)
     enough = (full > 0) & (full >= xp.minimum(full.max(**pooled), 3))
     low = ceilings.min(**pooled, where=enough, initial=np.inf)
     high = floors.max(**pooled, where=enough, initial=-np.inf)

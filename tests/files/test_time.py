@@ -35,6 +35,7 @@ def drawn(labels):
         ([0, 0, 1, 1, 5, 6], [[0, 1, 2, 3, 4, 5]]),
         ([*range(10, 20), *range(10)], [[*range(10, 20), *range(10)]]),
         ([*range(10), *np.arange(10) + 0.4], [[*range(10)], [*range(10, 20)]]),
+        ([*range(9), 9.1, 9, *range(10, 15)], [[*range(9), 10, 9, *range(11, 16)]]),
         (minutes("2024-03-01 23:58", 4, "%H:%M"), [[0, 1, 2, 3]]),
         (minutes("2024-03-01 23:58", 4, "%d/%m/%Y %H:%M"), [[0, 1, 2, 3]]),
         (minutes("2024-03-01 23:58", 4, "%m/%d/%Y %I:%M %p"), [[0, 1, 2, 3]]),
@@ -93,6 +94,7 @@ EXPORTS = {
     "elan, a tier for each state": "off\t\t0.9\t2.1\t\non\t\t2.9\t5.2\t\n",
     "elan, a column for each tier": "Begin Time - msec\tEnd Time - msec\ta\tb\n"
     "900\t2100\toff\t\n2900\t5200\t\ton\n",
+    "instants": "Time (ms),label\n1100,off\n1900,off\n3000,on\n4000,on\n5000,on\n",
     "seconds": "Start (s),End (s),label\n1,3,off\n3,5,on\n",
     "durations": "onset_s,duration_ms,label\n1,2000,off\n3,3000,on\n",
 }
