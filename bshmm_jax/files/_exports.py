@@ -123,6 +123,8 @@ def _with_header(file: Table) -> Table | None:
 
     if has(_RAVEN) and (has(("Selection",)) or not has(("label",))):
         return _intervals(file, *map(file.column, (*_RAVEN, _raven_labels(file))))
+    for (begin,) in filter(has, _ELAN_HEADERS):
+        return _elan_columns(file, begin.removeprefix("Begin Time - "))
     if has(("label",)):
         return None
     if has(_BORIS_AGGREGATED):
@@ -130,8 +132,6 @@ def _with_header(file: Table) -> Table | None:
         return _intervals(file, start, stop, behaviour)
     for names in filter(has, _BORIS_EVENTS):
         return _boris_events(file, names[-1])
-    for (begin,) in filter(has, _ELAN_HEADERS):
-        return _elan_columns(file, begin.removeprefix("Begin Time - "))
     return None
 
 

@@ -128,7 +128,9 @@ def find_header(head: Rows, columns: Sequence[str]) -> int | None:
 
     if over_the_data := [i for i in full if i < data]:
         return head.index(head[max(over_the_data, key=rank)])
-    return next(iter(full or found), None)
+    # In a table of words, only an empty line shows where narrower metadata end.
+    apart = [i for i in full[1:] if not _filled(head[i - 1]) and len(head[i]) > len(head[full[0]])]
+    return next(iter(apart * bool(columns) or full or found), None)
 
 
 def no_header_error(path: Path, head: Rows, columns: Sequence[str]) -> ValueError:

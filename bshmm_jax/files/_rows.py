@@ -69,6 +69,8 @@ def _count_unit_rows(top: np.ndarray) -> int:
     for count, row in enumerate(top[:_UNIT_ROWS]):
         later = top[count + 1 :]
         filled = [place for place, cell in enumerate(row) if not is_gap(cell)]
+        if 2 * (ones := (row == "1").sum()) < len(filled) and ones:  # a quantity without a unit
+            filled = [place for place in filled if row[place] != "1"]
         if not all(_is_unit(row[place].strip()) for place in filled):
             return count
         recurs = any(

@@ -44,6 +44,10 @@ _SUFFIX = re.compile(
     re.I,
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:[\d:.]+")
+_COMPACT = re.compile(
+    r"((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:([0-2]\d)([0-5]\d)([0-5]\d)?)?"
+)
+_DAYS = re.compile(r"(\d{1,5}) days?,?")
 _MINUTES_AND_SECONDS = re.compile(r"(\d{1,3}):([0-5]\d[.,]\d+)")
 _TIME = re.compile(
     r"T?(?<!\d)(\d{1,3}):([0-5]\d)(?::(\d\d(?:[.,]\d+)?))?\s?(?:([ap])\.?m\.?)?\s?"
@@ -76,6 +80,8 @@ def moment(cell: str) -> Moment:
         if zone:
             offset = _offset(sign, zone_hours, zone_minutes)
         text = f"{text[: time.start()]} {text[time.end() :]}".strip(" ,")
+    if days := _DAYS.fullmatch(text):  # as Python writes the time since a start
+        seconds, text = seconds + DAY * int(days[1]), ""
     month_first, day_first = _midnights(text) if text else (0, 0)
     return Moment(month_first + seconds, day_first + seconds, offset, bool(text))
 
@@ -86,6 +92,7 @@ def _offset(sign: str, hours: str, minutes: str) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _midnights(date: str) -> tuple[float, float]:
+    date += "-01" * bool(re.fullmatch(r"\d{4}-\d\d", date))
     if numeric := _NUMERIC_DATE.fullmatch(date):
         a, b, c = map(int, numeric.groups())
         if len(numeric[1]) == 4:
@@ -176,14 +183,17 @@ def read_clock(table: "Table", names: Sequence[str]) -> Clock:
     name, below = str(cells.name), table.units.get(str(cells.name), "")
     if not (first := _first_cell(table, name)):
         raise ValueError(f"{table.path}: column {quoted(name)} holds no times")
-    if is_number(first):
+    if all(map(_COMPACT.fullmatch, cells)):  # 202402010930
+        cells = cells.map(_spelt_out)
+    elif is_number(first):
         numbers = table.parse_numbers(name)
         unit = _unit(name, below) or _unit_since_1970(np.nanmin(numbers))
         return Clock(Kind.NUMBERS, (numbers, numbers), None, unit)
     zone = _ZONE_IN_NAME.search(f"{name} {below}")
     named_offset = _offset(*zone.groups("")) if zone else None
     if len(names) > 1:
-        dates = table.column(names[0]).str.removesuffix(" 00:00:00")
+        dates = table.column(names[0]).str.replace(_COMPACT, r"\1-\2-\3", regex=True)
+        dates = dates.str.removesuffix(" 00:00:00")
         cells = (dates + " " + cells).mask(cells.map(is_gap).astype(bool), "")
     if (seconds := _iso_seconds(cells)) is not None:
         return Clock(Kind.DATES, (seconds, seconds), named_offset)
@@ -204,6 +214,10 @@ def read_clock(table: "Table", names: Sequence[str]) -> Clock:
         (month_first, day_first),
         np.where(zoned, offset, named_offset or 0)[codes] if zoned.any() else named_offset,
     )
+
+
+def _spelt_out(compact: str) -> str:
+    return "{}{}-{}-{} {}:{}:{}".format(*re.findall("..", compact.ljust(14, "0")))
 
 
 def _unit_since_1970(number: float) -> float | None:
