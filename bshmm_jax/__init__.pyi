@@ -28,6 +28,7 @@ from .inference.scores import overlap as overlap
 from .inference.scores import reveal as reveal
 from .inference.smoothing import Posterior as Posterior
 from .inference.smoothing import filter as filter
+from .inference.smoothing import log_marginals as log_marginals
 from .inference.smoothing import pair_marginals as pair_marginals
 from .inference.smoothing import path_entropy as path_entropy
 from .inference.smoothing import smooth as smooth

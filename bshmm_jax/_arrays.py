@@ -121,6 +121,8 @@ def per_site(values: Any, name: str, shape: tuple[int, ...], lengths: Any = None
     if values is None:
         return None
     array, own = as_sequences(values, name, lengths)
+    if array.shape == (*shape, 1):  # a column
+        array = array[..., 0]
     if array.shape != shape or (own is not None and lengths is None):
         found = f"shape {array.shape}" if own is lengths else f"sequences of lengths {own.tolist()}"
         raise ValueError(f"{name} has {found}, but obs has sites of shape {shape}")

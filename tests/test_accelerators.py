@@ -10,6 +10,7 @@ import pytest
 
 import bshmm_jax as bs
 from bshmm_jax.kernels import native
+from bshmm_jax.kernels.scan.blocks import Blocks
 
 MODEL = bs.BinarySymmetricHMM(0.05, 0.1)
 OBS = jax.ShapeDtypeStruct((1000, 10**5), jnp.int8)
@@ -35,6 +36,19 @@ def test_the_back_end_follows_the_platform_of_the_program():
     assert "bshmm_kernel" in jax.jit(bs.viterbi).lower(MODEL, OBS).as_text()
     constant = bs.sample(KEY, MODEL, 100)[1]
     exported(lambda *_: bs.viterbi(MODEL, constant), ["cuda"])
+
+
+@pytest.mark.skipif(bool(native.absence()), reason=str(native.absence()))
+def test_a_cpu_with_native_kernels_traces_no_scan(monkeypatch):
+    def loss(model, obs):
+        path = jax.vmap(bs.viterbi, (None, 0))(model, obs)
+        return (bs.smooth(model, obs).marginals[..., 1] * path).sum()
+
+    monkeypatch.setattr(Blocks, "walk", None)
+    text = jax.jit(jax.grad(loss)).lower(MODEL, jnp.zeros((2, 77), jnp.int8)).as_text()
+    assert "weight_cotangents" in text
+    with pytest.raises(ValueError, match="only on a CPU"):
+        exported(lambda model, obs: bs.viterbi(model, obs, schedule="native"))
 
 
 def test_these_tests_have_the_back_end_that_a_plain_program_has():

@@ -440,6 +440,15 @@ class Emission(Frozen):
         far = any(isinstance(x, np.ndarray) and x.dtype == np.float64 for x in locations)
         return self._level() if far else np.zeros(self.site_shape)
 
+    def is_blurred_by(self, dtype: Any) -> Any:
+        """Whether, on some channel, such floats lie further apart than a state's noise."""
+        if not (locations := self._of_kind("location")):
+            return False
+        shape = -1, *self._channels_of_location()
+        family = self if is_traced(self) else jax.device_get(self)
+        step = abs(vars(family)[locations[0]]).reshape(shape).min(0) * float(jnp.finfo(dtype).eps)
+        return (step > family.spread().reshape(shape).min(0)).any()
+
     def shifted(self, offset: np.ndarray | np.number | float) -> Self:
         """The family of readings that are greater by `offset`."""
         if not np.any(offset):

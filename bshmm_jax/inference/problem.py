@@ -58,9 +58,7 @@ class Problem(NamedTuple):
         states = encoded_states(next(iter(paths.values()), None), like.num_states, typed.lengths)
         data = encoded(like, typed, origin)
         arguments = {"obs": typed.obs, "labels": typed.labels, **paths}
-        return cls(
-            model, data, states, kernels.resolve(schedule, (model, data, states)), origin, arguments
-        )
+        return cls(model, data, states, kernels.checked_schedule(schedule), origin, arguments)
 
     @property
     def like(self) -> Model:

@@ -20,11 +20,7 @@ from bshmm_jax.models.data import is_gap
 def _residuals(
     model: Any, obs: Array, filtered: Array, shares: Array | None
 ) -> Float[Array, "..."]:
-    def of_sequence(obs: Array, filtered: Float[Array, "N K"], shares: Array | None) -> Array:
-        onward = (
-            filtered[:-1, :, None]
-            * jnp.broadcast_to(model.transition, (len(obs) - 1, *[model.num_states] * 2))
-        ).sum(1)
+    def of_sequence(obs: Array, onward: Float[Array, "N-1 K"], shares: Array | None) -> Array:
         forecast = jnp.concatenate([model.initial[None], onward])
         values = jnp.where(is_gap(obs), jnp.nan, obs).astype(model.dtype)
         below = model.emission_family().cdf(values)
@@ -37,7 +33,9 @@ def _residuals(
 
     for _ in filtered.shape[:-2]:
         of_sequence = jax.vmap(of_sequence)
-    return of_sequence(obs, filtered, shares)
+    before = filtered[..., :-1, :, None]
+    bonds = jnp.broadcast_to(model.transition, (*before.shape[:-1], model.num_states))
+    return of_sequence(obs, (before * bonds).sum(-2), shares)
 
 
 def residuals(

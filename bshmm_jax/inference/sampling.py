@@ -90,8 +90,13 @@ def sample(
             f"{model.fixed_length} sites"
         )
     sizes = batch if isinstance(batch, tuple | list) else (batch,)
-    batch = tuple(_size(n, "batch") for n in sizes)
-    return _sample(key, model, length, batch, kernels.resolve(schedule, (model, key)))
+    batch = tuple(_size(n, "batch") for n in sizes) or model.fixed_batch
+    if model.fixed_batch not in ((), batch):
+        raise ValueError(
+            f"batch is {batch}, but the model has transitions for each sequence of a batch of "
+            f"shape {model.fixed_batch}; leave batch out"
+        )
+    return _sample(key, model, length, batch, kernels.checked_schedule(schedule))
 
 
 def sample_posterior(

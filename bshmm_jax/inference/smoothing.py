@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, Float
@@ -34,7 +33,7 @@ def smooth(
     Args:
         model: a model, or a committee for the mean of its members' marginals.
         obs: (..., N) or (..., N, D), where leading axes are a batch; or a list of sequences of
-            unequal length. NaN is a gap, and among symbols so is MISSING.
+            unequal length. NaN is a gap, and so is MISSING.
         labels: (..., N), the states that are known, and MISSING or NaN elsewhere.
         lengths: (...), for a ragged batch. What lies past a length is ignored.
         schedule: "native" for the C++ kernels, "sequential" or "blocked" for the scans, or "auto"
@@ -48,6 +47,32 @@ def smooth(
     return _averaged(
         model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.smooth)
     )
+
+
+def log_marginals(
+    model: Model | Committee,
+    obs: Any,
+    *,
+    labels: Any = None,
+    lengths: Any = None,
+    schedule: Schedule = "auto",
+) -> Float[Array, "*batch N K"]:
+    """The logarithms of `smooth`'s marginals, for a loss on labels. The arguments are the same.
+
+    They and their gradients are finite wherever the probability is not exactly 0, however small it
+    is. Past a length they are 0, so padding adds nothing to a loss.
+
+    >>> import bshmm_jax as bs
+    >>> model = bs.GaussianHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], mean=[0, 40], std=[1, 1])
+    >>> [round(x) for x in bs.log_marginals(model, [0.0])[0].tolist()]
+    [0, -800]
+    """
+    problem = Problem.of(model, obs, labels, lengths, schedule)
+    logs = problem.on_posterior(kernels.log_marginals)
+    if not isinstance(model, Committee):
+        return logs
+    possible = ~jnp.isneginf(logs).all(0, keepdims=True)
+    return jnp.where(possible[0], model.log_mean(jnp.where(possible, logs, 0)), -jnp.inf)
 
 
 def filter(
@@ -94,13 +119,6 @@ def entropy(p: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
     return entr(jnp.where(p <= 0, 1, p)).sum(axis)
 
 
-@jax.jit
-def _chain_rule(marginals: Float[Array, "*batch N K"], pairs: Array) -> Float[Array, "*batch"]:
-    before = pairs.sum(-1)
-    onward = entropy(pairs / jnp.where(before > 1e-18, before, 1)[..., None], -1)
-    return entropy(marginals[..., 0, :], -1) + (before * onward).sum((-2, -1))
-
-
 def path_entropy(
     model: Model,
     obs: Any,
@@ -116,5 +134,4 @@ def path_entropy(
     1.3863
     """
     problem = Problem.of(single(model, "path_entropy"), obs, labels, lengths, schedule)
-    marginals = problem.on_posterior(kernels.smooth).marginals
-    return _chain_rule(marginals, problem.on_posterior(kernels.pair_marginals))
+    return problem.on_posterior(kernels.path_entropy)

@@ -1,26 +1,22 @@
-"""The seam: one function for each operation on chains, and the one place that picks a back end.
+"""The seam: one function for each operation on chains, whatever runs it.
 
-An operation runs the function of its name in `native`, or else in `scan`. Those on a `Chain` return
-their result and `ok`, which is false for each bad sequence. Such a sequence gets NaN, a MISSING
-path and a log-likelihood of -inf, and spoils no other. Past a length, paths are MISSING and
-numbers 0.
+`schedules.py` picks the back end, and `derivatives.py` has the rules for derivatives. An operation
+on a `Chain` returns its result and `ok`, which is false for each bad sequence. Such a sequence gets
+NaN, a MISSING path and a log-likelihood of -inf, and spoils no other. Past a length, paths are
+MISSING and numbers 0.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int8, PyTree, UInt32
 
-from bshmm_jax._arrays import anywhere, is_traced, vary_like
-from bshmm_jax.kernels import native
-from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Normal, Posterior
-from bshmm_jax.kernels.dispatch import Forms, dispatch
-from bshmm_jax.kernels.evidence import dense
+from bshmm_jax._arrays import is_traced, vary_like
+from bshmm_jax.kernels import derivatives, schedules
+from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Posterior
 from bshmm_jax.kernels.gain_table import GainTable
 from bshmm_jax.kernels.scan import (
     best_paths,
@@ -33,10 +29,9 @@ from bshmm_jax.kernels.scan import (
     sampling,
     streams,
 )
-from bshmm_jax.kernels.scan.sweep import Scans
+from bshmm_jax.kernels.schedules import Schedule as Schedule
+from bshmm_jax.kernels.schedules import checked_schedule as checked_schedule
 
-Schedule = Literal["auto", "native", "sequential", "blocked"]
-Operands = tuple[tuple, tuple]
 Ok = Bool[Array, "..."]
 Path = Int[AnyArray, "*batch N"]
 Seeds = UInt32[AnyArray, "*batch 2"]
@@ -50,104 +45,27 @@ def is_compiling(arrays: PyTree) -> bool:
     return is_traced(arrays) or is_traced(_identity(False))
 
 
-def resolve(schedule: Any, arrays: PyTree = None) -> Schedule:
-    """Checks a schedule."""
-    if schedule not in get_args(Schedule):
-        raise ValueError(f"schedule is {schedule!r}; choose from {get_args(Schedule)}")
-    if schedule == "native" and native.absence():
-        raise ValueError(f'schedule is "native", but {native.absence()}')
-    return schedule
-
-
 def _run(
     operation: Callable[..., PyTree],
     schedule: Schedule,
-    *arguments: PyTree,
-    shared: tuple[PyTree, ...] = (),
+    *operands: PyTree,
     differentiable: bool = False,
     **options: Any,
 ) -> PyTree:
-    """`arguments` have the batch's axes and `shared` do not. `options` are static."""
-    settings = operation, schedule, differentiable, tuple(options.items())
-    return _compiled(settings, (arguments, shared))
+    """`options` are static."""
+    return _compiled((operation, schedule, differentiable, tuple(options.items())), operands)
 
 
 @partial(jax.jit, static_argnums=0)
-def _compiled(settings: tuple, operands: Operands) -> PyTree:
-    operation, schedule, differentiable, options = *settings[:3], dict(settings[3])
-    kernel = getattr(native, operation.__name__, None)
-    chains = [x for x in operands[0] if isinstance(x, Chain)]
-    for chain in chains:
-        chain.assert_shapes()
-    rank = (len(chains[0].shape) if chains else operands[0][0].ndim) - 1
-    states = chains[0].num_states if chains else None
-
-    def scans(operands: Operands, how: Scans) -> PyTree:
-        arguments, shared = operands
-
-        def one(*arguments: PyTree) -> PyTree:
-            return operation(*arguments, *shared, scans=how, **options)
-
-        for _ in range(rank):
-            one = jax.vmap(one, [x.batch_axes if isinstance(x, Chain) else 0 for x in arguments])
-        return one(*arguments)
-
-    def form(on_cpu: bool) -> Callable:
-        return jax.jit(lambda operands, _: scans(operands, Scans.of(schedule, states, on_cpu)))
-
-    @jax.custom_jvp
-    def call(operands: Operands) -> PyTree:
-        on_cpu, elsewhere = form(True), form(False)
-        portable = on_cpu
-        if kernel and schedule in ("auto", "native") and not native.absence():
-            on_cpu = jax.jit(lambda operands, _: kernel(*operands[0], *operands[1], **options))
-        likely = on_cpu if jax.default_backend() == "cpu" else elsewhere
-        return dispatch(Forms(on_cpu, elsewhere, likely, portable), operands)
-
-    def to_differentiate(operands: Operands, on_cpu: bool) -> PyTree:
-        how = Scans.of(schedule, states, on_cpu, derivative=True)
-        chain = [x for x in operands[0] if isinstance(x, Chain)][-1]
-        if not chain.has_probabilities:
-            return scans(operands, how)
-        # Dual weights are several times dearer, and only a weight of zero needs them.
-        dual, plain = (partial(scans, how=how._replace(dual=dual)) for dual in (True, False))
-        return lax.cond(anywhere(chain.has_zeros), dual, plain, operands)
-
-    @call.defjvp
-    def differentiate(primals: tuple, tangents: tuple) -> PyTree:
-        on_cpu = jax.default_backend() == "cpu"
-        return jax.jvp(partial(to_differentiate, on_cpu=on_cpu), primals, tangents)
-
-    arguments, shared = operands if differentiable else lax.stop_gradient(operands)
-    return call((vary_like(arguments, operands), shared))
-
-
-def _with_slopes(value: Float[Array, "*batch"], chain: Chain, schedule: Schedule) -> Array:
-    """The log-likelihood `value`, with expected counts as its derivatives.
-
-    Those are finite at a probability of zero, and are summed without a scan's drift.
-    """
-    if not is_traced(chain):
-        return value
-    if isinstance(chain.evidence, Normal):
-        chain = replace(chain, evidence=dense(chain.evidence))
-    return _likelihood(lax.stop_gradient(value), chain, schedule)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _likelihood(value: Float[Array, "*batch"], chain: Chain, schedule: Schedule) -> Array:
-    return value
-
-
-@_likelihood.defjvp
-def _(schedule: Schedule, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (value, chain), total = primals, jnp.zeros_like(primals[0])
-    counts, _ = expected_counts(chain, schedule, slopes=chain.has_probabilities)
-    for count, weights, change in zip(counts[1:], chain.weights, tangents[1].weights, strict=True):
-        at_zero = 0 if weights.probability is None else change.probability
-        step = jnp.where(weights.log > -jnp.inf, change.log, at_zero)
-        total += (count * jnp.broadcast_to(step, count.shape)).reshape(*value.shape, -1).sum(-1)
-    return _likelihood(value, chain, schedule), total
+def _compiled(settings: tuple, operands: tuple) -> PyTree:
+    operation, schedule, differentiable, options = settings
+    for chain in operands:
+        if isinstance(chain, Chain):
+            chain.check_shapes()
+    operands = vary_like(operands, operands)
+    if differentiable:
+        return derivatives.differentiable(operation, schedule, operands, dict(options))
+    return schedules.run(operation, schedule, lax.stop_gradient(operands), dict(options))
 
 
 def viterbi(chain: Chain, prefer: Path | None, schedule: Schedule) -> tuple[Path, Ok]:
@@ -170,24 +88,34 @@ def draw_best_path(chain: Chain, seeds: Seeds, schedule: Schedule) -> tuple[Path
 def log_likelihood(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch"], Ok]:
     """The logarithm of the total weight of all paths."""
     value, ok = _run(posterior.log_likelihood, schedule, chain)
-    return _with_slopes(value, chain, schedule), ok
+    return derivatives.with_slopes(value, chain, schedule), ok
 
 
 def smooth(chain: Chain, schedule: Schedule) -> tuple[Posterior, Ok]:
     """Each site's posterior, given all of its sequence."""
     (marginals, value), ok = _run(posterior.smooth, schedule, chain, differentiable=True)
-    return Posterior(marginals, _with_slopes(value, chain, schedule)), ok
+    return Posterior(marginals, derivatives.with_slopes(value, chain, schedule)), ok
 
 
 def filter(chain: Chain, schedule: Schedule) -> tuple[Posterior, Ok]:
     """Each site's posterior, given its sequence up to it."""
     (marginals, value), ok = _run(posterior.filter, schedule, chain, differentiable=True)
-    return Posterior(marginals, _with_slopes(value, chain, schedule)), ok
+    return Posterior(marginals, derivatives.with_slopes(value, chain, schedule)), ok
+
+
+def log_marginals(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N K"], Ok]:
+    """The logarithms of `smooth`'s marginals, however small those are."""
+    return _run(posterior.log_marginals, schedule, chain, differentiable=True)
 
 
 def pair_marginals(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch bonds K K"], Ok]:
     """The posterior of the two states of each bond."""
     return _run(posterior.pair_marginals, schedule, chain, differentiable=True)
+
+
+def path_entropy(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch"], Ok]:
+    """The entropy of the posterior over whole paths."""
+    return _run(posterior.path_entropy, schedule, chain, differentiable=True)
 
 
 def expected_counts(chain: Chain, schedule: Schedule, *, slopes: bool = False) -> tuple[Counts, Ok]:
@@ -211,7 +139,7 @@ def label_gains(scores: Chain, chain: Chain, path: Path, schedule: Schedule) -> 
 
 def sitewise_gains(chain: Chain, tol: Float[ArrayLike, ""], schedule: Schedule) -> tuple[Array, Ok]:
     """The overlap that a label adds at the other sites, if each is decoded by its marginal."""
-    return _run(gains.sitewise_gains, schedule, chain, shared=(tol,), differentiable=True)
+    return _run(gains.sitewise_gains, schedule, chain, tol, differentiable=True)
 
 
 def links(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch N"], Ok]:
@@ -281,7 +209,7 @@ def draw_flips(
     seeds: Seeds, threshold: UInt32[AnyArray, " #N"], length: int, schedule: Schedule, *, walk: bool
 ) -> Int8[Array, "*batch N"]:
     """Whether each site's random word is below its threshold; or as a `walk`, the parity so far."""
-    return _run(sampling.draw_flips, schedule, seeds, shared=(threshold,), length=length, walk=walk)
+    return _run(sampling.draw_flips, schedule, seeds, threshold, length=length, walk=walk)
 
 
 def draw_states(
@@ -292,7 +220,7 @@ def draw_states(
     schedule: Schedule,
 ) -> Path:
     """Paths of the Markov chain with these probabilities."""
-    return _run(sampling.draw_states, schedule, seeds, shared=(initial, transition), length=length)
+    return _run(sampling.draw_states, schedule, seeds, initial, transition, length=length)
 
 
 def log_best_paths(chain: Chain, schedule: Schedule) -> tuple[Float[Array, "*batch"], Ok]:
@@ -336,4 +264,4 @@ def survivors(
     tables: Int[AnyArray, "N K"], length: Any, ends: Int[AnyArray, " K"], schedule: Schedule
 ) -> tuple[Int[Array, " K"], Int[Array, "N K"]]:
     """The paths back from `ends`: their states before the first site, and at each site."""
-    return _run(streams.survivors, schedule, ends, shared=(tables, length))
+    return _run(streams.survivors, schedule, ends, tables, length)

@@ -1,16 +1,15 @@
 """All that a kernel sees of a model and its data, and the results that back ends share.
 
-Data have any batch axes. Parameters have none: many models at once are a `jax.vmap`.
+Data have any batch axes, and so may the transitions. Many models at once are a `jax.vmap`.
 """
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from bshmm_jax._arrays import AnyArray
 
@@ -69,7 +68,7 @@ class Chain:
 
     Attributes:
         initial: (K,)
-        transition: (K, K), or (N - 1, K, K).
+        transition: (K, K), or (N - 1, K, K), or each sequence's own (*batch, N - 1, K, K).
         labels: in `index_dtype(K)`, and MISSING where the state is unknown.
         whole: marks the binary symmetric model in whole-number scores, whose ties are exact. Its
             initial logarithms are 0. Its transition and its table of `Symbols` are symmetric
@@ -110,6 +109,7 @@ class Chain:
     @property
     def batch_axes(self) -> Any:
         """The `in_axes` with which `jax.vmap` takes one batch axis off."""
+        own = self.transition.log.ndim > 3
         shared: Any = None
         axis: Any = 0
         match self.evidence:
@@ -119,7 +119,13 @@ class Chain:
                 evidence = Normal(shared, shared, axis)
             case _:
                 evidence = axis
-        return Chain(shared, shared, evidence, axis, axis, self.whole)
+        return Chain(shared, axis if own else shared, evidence, axis, axis, self.whole)
+
+    @property
+    def shapes_for_each_sequence(self) -> list[tuple[int, ...]]:
+        """Those of the initial weights, the transition and dense evidence, with batch axes."""
+        batch, states = self.shape[:-1], self.num_states
+        return [(*batch, states), (*batch, *self.transition.log.shape[-3:]), (*self.shape, states)]
 
     @property
     def weights(self) -> tuple[Weights, ...]:
@@ -131,25 +137,26 @@ class Chain:
     def has_probabilities(self) -> bool:
         return any(weights.probability is not None for weights in self.weights)
 
-    @property
-    def has_zeros(self) -> Bool[Array, ""]:
-        return jnp.stack([jnp.isneginf(weights.log).any() for weights in self.weights]).any()
-
-    def assert_shapes(self) -> None:
-        (*batch, sites), states = self.shape, self.num_states
-        chex.assert_shape(self.initial.log, (states,))
-        bonds = (sites - 1,) * (self.transition.log.ndim > 2)
-        chex.assert_shape(self.transition.log, (*bonds, states, states))
+    def check_shapes(self) -> None:
+        (*batch, sites), states, rank = self.shape, self.num_states, self.transition.log.ndim
+        bonds = () if rank == 2 else (sites - 1,) if rank == 3 else (*batch, sites - 1)
+        wanted: dict[str, tuple] = {
+            "initial": (self.initial.log, (states,)),
+            "transition": (self.transition.log, (*bonds, states, states)),
+            "labels": (self.labels, self.shape),
+            "lengths": (self.lengths, tuple(batch)),
+        }
         match self.evidence:
             case Symbols(table, _):
-                chex.assert_shape(table.log, (states, None))
+                wanted["table"] = table.log, (states, table.log.shape[-1])
             case Normal(mean, std, obs):
-                chex.assert_shape([mean, std], (states, *obs.shape[len(self.shape) :]))
+                shape = states, *obs.shape[len(self.shape) :]
+                wanted |= {"mean": (mean, shape), "std": (std, shape)}
             case Weights(log, _):
-                chex.assert_shape(log, (*self.shape, states))
-        for given, shape in (self.labels, self.shape), (self.lengths, batch):
-            if given is not None:
-                chex.assert_shape(given, shape)
+                wanted["evidence"] = log, (*self.shape, states)
+        for name, (array, shape) in wanted.items():
+            if array is not None and array.shape != shape:
+                raise ValueError(f"the chain's {name} has shape {array.shape}, not {shape}")
 
     def in_logarithms(self) -> "Chain":
         """The chain without derivatives at weights of zero, which makes the others cheaper."""
@@ -176,7 +183,7 @@ class Counts(NamedTuple):
     """How often the posterior expects each sequence to use each weight of a chain.
 
     Attributes:
-        transition: the batch's axes, then those of the chain's transition.
+        transition: (*batch, K, K), or (*batch, N - 1, K, K) if it varies along the chain.
         evidence: for `Symbols`, (*batch, K, M); otherwise the marginals, (*batch, N, K).
     """
 
@@ -184,6 +191,14 @@ class Counts(NamedTuple):
     initial: Float[Array, "*batch K"]
     transition: Float[Array, "..."]
     evidence: Float[Array, "..."]
+
+
+class Changes(NamedTuple):
+    """Each sequence's change in each weight: in its logarithm, or in itself where it is zero."""
+
+    initial: Float[AnyArray, "*batch K"]
+    transition: Float[AnyArray, "..."]
+    evidence: Float[AnyArray, "*batch N K"]
 
 
 class Forward(NamedTuple):

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 from bshmm_jax._arrays import is_code
 from bshmm_jax.kernels.chain import AnyArray, Evidence, Normal, Symbols, Weights
 
-_SELECT_LIMIT = 8
+# So few symbols are looked up by comparing with each, which fuses where a gather would not.
+FEW_SYMBOLS = 8
 _GATHER_CHUNK = 4096
 
 
@@ -22,7 +23,7 @@ def look_up(
     10^7 sites. Selections, and gathers from a copy of the table for each chunk, sum in a tree.
     """
     (states, count), flat = table.shape, jnp.ravel(symbols)
-    if count <= _SELECT_LIMIT:
+    if count <= FEW_SYMBOLS:
         rows = jnp.full((1, states), gap, table.dtype)
         for symbol in range(count):
             rows = jnp.where(flat[:, None] == symbol, table[None, :, symbol], rows)
@@ -35,11 +36,15 @@ def look_up(
 
 
 def count_symbols(
-    weights: Float[Array, "N K"], symbols: Int[AnyArray, " N"], count: int
-) -> Float[Array, "K M"]:
+    weights: Float[Array, "*batch N K"], symbols: Int[AnyArray, "*batch N"], count: int
+) -> Float[Array, "*batch K M"]:
     """The total weight of each state at the sites of each symbol: `look_up`, transposed."""
-    table = jnp.zeros_like(weights, shape=(weights.shape[-1], count))
-    return jax.vjp(lambda table: look_up(table, symbols, 0), table)[1](weights)[0]
+
+    def of_sequence(weights: Array, symbols: Array) -> Array:
+        table = jnp.zeros_like(weights, shape=(weights.shape[-1], count))
+        return jax.vjp(lambda table: look_up(table, symbols, 0), table)[1](weights)[0]
+
+    return jnp.vectorize(of_sequence, signature="(n,k),(n)->(k,m)")(weights, symbols)
 
 
 def _normal_log_density(normal: Normal) -> Float[Array, "*sites K"]:

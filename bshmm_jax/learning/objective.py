@@ -56,6 +56,11 @@ class Objective:
             raise ValueError(f"method is {method!r}; choose from {get_args(Method)}")
         like: Any = problem.like
         free, measured = free_parameters(like, fixed), like.num_symbols is None
+        if like.fixed_batch and "transition" in free:
+            raise ValueError(
+                "each sequence has transitions of its own, which its data alone cannot teach; hold "
+                'them with fixed="transition", or fit what makes them with jax.grad'
+            )
         return cls(
             jax.device_put(problem.data),
             scales_of(problem.data.obs.reshape(-1, *like.site_shape)) if measured else UNSCALED,

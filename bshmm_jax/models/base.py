@@ -34,6 +34,11 @@ class Model(Frozen, ABC):
         """The length of the chain, if parameters vary along it."""
 
     @property
+    def fixed_batch(self) -> tuple[int, ...]:
+        """The shape of the batch, if each sequence has transitions of its own."""
+        return ()
+
+    @property
     def site_shape(self) -> tuple[int, ...]:
         """The shape of the observation at one site."""
         return ()
@@ -91,10 +96,10 @@ def checked_chain(initial: Any, transition: Any) -> dict[str, AnyArray]:
             f"initial has shape {initial.shape}, not (states,); for many models, use jax.vmap"
         )
     states = len(initial)
-    if transition.ndim not in (2, 3) or transition.shape[-2:] != (states, states):
+    if transition.shape[-2:] != (states, states):
         raise ValueError(
             f"transition has shape {transition.shape}; {states} states need "
-            f"({states}, {states}), or (sites - 1, {states}, {states})"
+            f"({states}, {states}), or (..., sites - 1, {states}, {states})"
         )
     check_distributions(initial, "initial")
     check_distributions(transition, "transition")
@@ -149,7 +154,11 @@ class HMM(Model):
 
     @property
     def fixed_length(self) -> int | None:
-        return self.transition.shape[0] + 1 if self.transition.ndim == 3 else None
+        return self.transition.shape[-3] + 1 if self.transition.ndim > 2 else None
+
+    @property
+    def fixed_batch(self) -> tuple[int, ...]:
+        return self.transition.shape[:-3]
 
     @property
     def site_shape(self) -> tuple[int, ...]:

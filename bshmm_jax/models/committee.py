@@ -101,7 +101,7 @@ class Committee(Frozen):
         like = representative(self)
         typed, origin = given(like, obs, labels, lengths), like.origin_of_readings()
         centred, data = self.with_offset(-origin), encoded(like, typed, origin)
-        schedule = kernels.resolve(schedule, ())
+        schedule = kernels.checked_schedule(schedule)
         logs, ok = each_member(
             lambda model: kernels.log_likelihood(model.weigh_chain(*data), schedule), centred
         )

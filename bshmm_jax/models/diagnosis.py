@@ -38,6 +38,8 @@ def check_possible(model: Model, data: Data, index: tuple[int, ...]) -> None:
     """Raises for the first site of a valid sequence that no path reaches."""
     if any(np.isnan(x).any() for x in jax.tree.leaves(model)):
         raise ValueError("the model has a parameter that is NaN")
+    if model.fixed_batch:
+        model = model.with_parameters(transition=model.parameters_by_name()["transition"][index])
     obs, labels, length = jax.tree.map(lambda x: np.asarray(x[index]), data)
 
     def first_impossible(labels: Any) -> int:

@@ -21,7 +21,7 @@ class EmissionHMM(HMM):
 
     Args:
         initial: (K,), the distribution of the first state.
-        transition: (K, K), or (N - 1, K, K) to vary along the chain. Rows sum to 1.
+        transition: (K, K), or (..., N - 1, K, K) to vary along the chain. Rows sum to 1.
         emission: the family. `fixed=` and standard errors use the names of its parameters.
 
     >>> import bshmm_jax as bs
@@ -65,7 +65,7 @@ class CategoricalHMM(HMM):
 
     Args:
         initial: (K,), the distribution of the first state.
-        transition: (K, K), or (N - 1, K, K) to vary along the chain. Rows sum to 1.
+        transition: (K, K), or (..., N - 1, K, K) to vary along the chain. Rows sum to 1.
         emission: (K, M) for symbols 0..M-1, or (K, D, M) for D channels.
 
     >>> import bshmm_jax as bs
@@ -101,7 +101,7 @@ class GaussianHMM(HMM):
 
     Args:
         initial: (K,), the distribution of the first state.
-        transition: (K, K), or (N - 1, K, K) to vary along the chain. Rows sum to 1.
+        transition: (K, K), or (..., N - 1, K, K) to vary along the chain. Rows sum to 1.
         mean: (K,), or (K, D) for D channels.
         std: the standard deviations, shaped like `mean`.
 
@@ -131,7 +131,7 @@ class LogLikelihoodHMM(HMM):
 
     Args:
         initial: (K,), the distribution of the first state.
-        transition: (K, K), or (N - 1, K, K) to vary along the chain. Rows sum to 1.
+        transition: (K, K), or (..., N - 1, K, K) to vary along the chain. Rows sum to 1.
 
     >>> import bshmm_jax as bs
     >>> model = bs.LogLikelihoodHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]])

@@ -147,7 +147,7 @@ def search_excerpt(
                     f"{subscript(name, index)} is {x[index]}; a term is finite or -inf"
                 )
     cost, length = _price(cost, length, shape)
-    return _search(*terms.values(), cost, lengths, length, kernels.resolve(schedule, terms))
+    return _search(*terms.values(), cost, lengths, length, kernels.checked_schedule(schedule))
 
 
 @jax.jit

@@ -117,6 +117,8 @@ class Source:
 
     def __init__(self, model: Model | Committee, schedule: str) -> None:
         representative(model).check_unbatched()
+        if representative(model).fixed_batch:
+            raise ValueError("a stream is one sequence, but the model has transitions for a batch")
         if is_traced(model):
             raise TypeError(
                 "a stream keeps its state in Python, so it cannot run under jit or vmap"
@@ -125,7 +127,7 @@ class Source:
             raise ValueError("the model has a parameter that is NaN")
         if not isinstance(model, Committee):
             model = Committee([model])
-        self.schedule = kernels.resolve(schedule, model)
+        self.schedule = kernels.checked_schedule(schedule)
         self._model, self._limit = _constant(model[0]), model[0].fixed_length
         self._members = model.with_offset(-self._model.origin_of_readings()).members
         self._look_back = 0

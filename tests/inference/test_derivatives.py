@@ -62,10 +62,80 @@ def enumerated_marginals(model):
     return symbol_weights(model) @ PATHS / symbol_weights(model).sum()
 
 
+@pytest.mark.parametrize(
+    ("derivative", "schedule"),
+    [
+        (jax.jacrev, "auto"),
+        pytest.param(jax.jacfwd, "auto", marks=pytest.mark.slow),
+        pytest.param(jax.jacrev, "sequential", marks=pytest.mark.slow),
+        pytest.param(jax.jacfwd, "sequential", marks=pytest.mark.slow),
+    ],
+)
+def test_posteriors_at_zero_probabilities(derivative, schedule):
+    def found(model):
+        options = {"labels": LABELS, "schedule": schedule}
+        parts = (
+            bs.smooth(model, OBS, **options).marginals[:, 1],
+            bs.log_marginals(model, OBS, **options)[1:, 1],
+            bs.pair_marginals(model, OBS, **options)[:, 1, 0],
+            bs.filter(model, OBS, **options).marginals[-1:, 1],
+        )
+        return jnp.concatenate(parts)
+
+    def expected(model):
+        law, p = symbol_weights(model) / symbol_weights(model).sum(), enumerated_marginals(model)
+        return jnp.concatenate([p, jnp.log(p[1:]), law @ (PATHS[:, :-1] > PATHS[:, 1:]), p[-1:]])
+
+    check(derivative, found, expected, bs.CategoricalHMM(*WITH_ZEROS))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("parameters", [WITH_ZEROS, POSITIVE], ids=["zeros", "positive"])
-def test_marginals(parameters):
-    check(jax.jacrev, marginals, enumerated_marginals, bs.CategoricalHMM(*parameters))
+def test_hessian_of_marginals():
+    check(jax.hessian, marginals, enumerated_marginals, bs.CategoricalHMM(*POSITIVE))
+
+
+@pytest.mark.parametrize("schedule", ["auto", pytest.param("blocked", marks=pytest.mark.slow)])
+def test_a_loss_on_long_ragged_chains_with_transitions_of_their_own(schedule):
+    rng, lengths, sites = np.random.default_rng(0), np.array([300, 171, 1]), 300
+    shapes = (3,), (3, sites - 1, 3, 3), (3, sites, 3)
+    point, weights = [rng.normal(size=x).astype(np.float32) for x in shapes], rng.random(shapes[2])
+
+    def loss(point):
+        model = bs.LogLikelihoodHMM(*map(jax.nn.softmax, point[:2]))
+        logs = bs.log_marginals(model, point[2], lengths=lengths, schedule=schedule)
+        return (weights * logs).sum()
+
+    def textbook(initial, bonds, evidence, weights):
+        def step(message, matrix):
+            return (jax.nn.logsumexp(message[:, None] + matrix, 0),) * 2
+
+        steps = evidence[:-1, :, None] + bonds
+        forward = jnp.concatenate([initial[None], jax.lax.scan(step, initial, steps)[1]])
+        backward = jax.lax.scan(step, evidence[-1], steps.mT, reverse=True)[1]
+        logs = jax.nn.log_softmax(forward + jnp.concatenate([backward, evidence[-1:]]))
+        return (weights * logs).sum()
+
+    def reference(point):
+        inside = np.arange(sites)[None, :, None] < lengths[:, None, None]
+        rest = jax.nn.log_softmax(point[1]), point[2] * inside, weights * inside
+        return jax.vmap(textbook, (None, 0, 0, 0))(point[0], *rest).sum()
+
+    check(jax.grad, loss, reference, point)
+
+
+def test_log_marginals_stay_finite_where_marginals_underflow():
+    """Left to right, with a bad sequence beside it that must not spoil the gradient."""
+    model = bs.CategoricalHMM([1, 0], [[0.9, 0.1], [0, 1]], [[0.9, 0.1], [0.1, 0.9]])
+    obs = np.array([[1] * 500, [7] * 500], np.int8)
+
+    def last(model, obs):
+        return bs.log_marginals(model, obs)[0, -1, 0]
+
+    value, gradient = jax.jit(jax.value_and_grad(last))(model, obs)
+    # Staying weighs 0.09 a site, and having left 0.9: a geometric series over when it left.
+    assert_allclose(value, 499 * np.log(0.1) + np.log(9), rtol=1e-5)
+    assert_allclose(gradient.transition[0, 0], (499 - 1 / 9) / 0.9, rtol=1e-4)
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradient))
 
 
 @pytest.mark.slow

@@ -37,12 +37,18 @@ def random_chain(case, seed=0, dtype=np.float32):
     zeros, shape = "zeros" in features, (*batch, sites)
     initial = _table(rng, (states,), zeros)
     bonds = (sites - 1,) if "varying" in features else ()
+    bonds = (*batch, sites - 1) if "own" in features else bonds
     stay = 0.999 if "sticky" in features else 0.7
     transition = stay * np.eye(states) + (1 - stay) * _table(rng, (*bonds, states, states), zeros)
     path = np.empty(shape, int)
     path[..., 0] = _drawn(rng, np.broadcast_to(initial, (*batch, states)))
     for t in range(1, sites):
-        path[..., t] = _drawn(rng, (transition[t - 1] if bonds else transition)[path[..., t - 1]])
+        bond = np.broadcast_to(
+            transition[..., t - 1, :, :] if bonds else transition, (*batch, states, states)
+        )
+        path[..., t] = _drawn(
+            rng, np.take_along_axis(bond, path[..., t - 1, None, None], -2)[..., 0, :]
+        )
     gaps = rng.random(shape) < 0.1 * ("gaps" in features)
     if "silence" in features:
         gaps[..., sites // 4 : -sites // 4] = True

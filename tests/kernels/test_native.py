@@ -85,13 +85,16 @@ def test_the_other_operations(case):
         kernels.log_likelihood,
         kernels.filter,
         kernels.pair_marginals,
-        kernels.expected_counts,
+        kernels.path_entropy,
+        kernels.log_best_paths,
     ):
         agree(operation, chain)
     # A random number may fall between two roundings of one probability.
     seeds = random.seeds(jax.random.key(0), case.batch)
     ours, oracle = (kernels.draw_path(chain, seeds, s)[0] for s in ("native", "sequential"))
     assert (ours != oracle).mean() < 1e-3
+    agree(kernels.best_paths_left, chain, rtol=1e-4)
+    agree(kernels.log_marginals, chain, atol=1e-4, rtol=1e-4)
     agree(kernels.losses, replace(chain, whole=False), atol=1e-4)
     if case.states <= 16 and case.sites < 10_000:  # the scans take N times the longest reach
         agree(kernels.sitewise_gains, chain, jnp.float32(1e-6), atol=1e-3, rtol=1e-3)
@@ -127,6 +130,14 @@ def test_operations_agree_with_each_other(case):
     chain, seeds = random_chain(case), random.seeds(jax.random.key(0), case.batch)
     (marginals, value), _ = kernels.smooth(chain, "native")
     counts, _ = kernels.expected_counts(chain, "native", slopes=False)
+    np.testing.assert_allclose(
+        np.where(
+            marginals.any(-1, keepdims=True), np.exp(kernels.log_marginals(chain, "native")[0]), 0
+        ),
+        marginals,
+        atol=1e-4,
+    )
+    assert kernels.best_paths_left(chain, "native")[0].min() >= 0
     for other in kernels.filter(chain, "native")[0][1], counts.log_likelihood:
         np.testing.assert_allclose(other, value, rtol=1e-5, atol=1e-5)
     pairs, _ = kernels.pair_marginals(chain, "native")

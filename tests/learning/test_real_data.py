@@ -99,8 +99,6 @@ def test_six_levels_of_an_ion_channel_without_labels(shared_data):
 
 
 def test_warnings_and_refusals():
-    with pytest.warns(UserWarning, match=r"shape \(500, 1\).*np.ravel"):
-        bs.viterbi(gaussian(), SIGNAL[:, None])
     with pytest.raises(ValueError, match="magnitude"):
         bs.fit(KEY, bs.GaussianHMM, 1e20 * SIGNAL)
     varying = bs.GaussianHMM(CHAIN[0], np.tile(CHAIN[1], (9, 1, 1)), [0, 1], [0.3, 0.3])

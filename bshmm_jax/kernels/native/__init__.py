@@ -9,7 +9,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Int8, UInt32
 
 from bshmm_jax._arrays import index_dtype
-from bshmm_jax.kernels.chain import Chain, Counts, Gains, Normal, Posterior, Symbols, Weights
+from bshmm_jax.kernels.chain import (
+    Chain,
+    Changes,
+    Counts,
+    Gains,
+    Normal,
+    Posterior,
+    Symbols,
+    Weights,
+)
 from bshmm_jax.kernels.evidence import count_symbols
 from bshmm_jax.kernels.gain_table import GainTable
 from bshmm_jax.kernels.native.library import absence as absence
@@ -17,14 +26,15 @@ from bshmm_jax.kernels.native.library import call
 
 Ok = Bool[Array, "..."]
 Path = Int[Array, "*batch N"]
+Marginals = Float[Array, "*batch N K"]
 Seeds = UInt32[Array, "*batch 2"]
 
 # A kernel keeps a table of counts for each piece of a sequence, which must stay small beside it.
 _MOST_SYMBOLS_TO_COUNT = 64
 
 
-def _bonds(transition: Any) -> Float[Array, "bonds K K"]:
-    return transition if transition.ndim == 3 else transition[None]
+def _bonds(transition: Any) -> Float[Array, "*bonds K K"]:
+    return transition if transition.ndim > 2 else transition[None]
 
 
 def _operands(chain: Chain) -> list[tuple[Any, int]]:
@@ -46,29 +56,73 @@ def _operands(chain: Chain) -> list[tuple[Any, int]]:
     return [*weights, *evidence, (chain.labels, 1), (lengths, 1)]
 
 
-def _decode(operation: str, chain: Chain, argument: Array | None) -> tuple[Path, Ok]:
+def _decode(operation: str, chain: Chain, *others: tuple[Any, int]) -> tuple[Path, Ok]:
     result = chain.shape[-1:], index_dtype(chain.num_states)
-    arguments = [*_operands(chain), (argument, 1)]
+    arguments = [*_operands(chain), *others]
     path, ok = call(operation, chain.shape[:-1], arguments, [result], chain.whole)
     return path, ok
 
 
 def viterbi(chain: Chain, prefer: Path | None) -> tuple[Path, Ok]:
-    return _decode("viterbi", chain, prefer)
+    return _decode("viterbi", chain, (prefer, 1))
 
 
 def draw_best_path(chain: Chain, seeds: Seeds) -> tuple[Path, Ok]:
-    return _decode("draw_best_path", chain, seeds)
+    return _decode("draw_best_path", chain, (seeds, 1))
 
 
 def draw_path(chain: Chain, seeds: Seeds) -> tuple[Path, Ok]:
-    return _decode("draw_path", chain, seeds)
+    return _decode("draw_path", chain, (filter(chain)[0].marginals, 2), (seeds, 1))
 
 
-def losses(chain: Chain) -> tuple[Float[Array, "*batch N K"], Ok]:
+def _by_state(operation: str, chain: Chain, flag: bool) -> tuple[Marginals, Ok]:
     result = (chain.shape[-1], chain.num_states), chain.dtype
-    values, ok = call("losses", chain.shape[:-1], _operands(chain), [result])
+    values, ok = call(operation, chain.shape[:-1], _operands(chain), [result], flag)
     return values, ok
+
+
+def losses(chain: Chain) -> tuple[Marginals, Ok]:
+    return _by_state("losses", chain, False)
+
+
+def best_paths_left(chain: Chain) -> tuple[Marginals, Ok]:
+    return _by_state("best_paths_left", chain, chain.whole)
+
+
+def log_best_paths(chain: Chain) -> tuple[Float[Array, "*batch"], Ok]:
+    arguments = chain.shape[:-1], _operands(chain), [((), chain.dtype)], chain.whole
+    value, ok = call("log_best_paths", *arguments)
+    return value, ok
+
+
+def messages(chain: Chain, *, reverse: bool) -> tuple[Marginals, Ok]:
+    return _by_state("messages", chain, reverse)
+
+
+def log_marginals(chain: Chain) -> tuple[Marginals, Ok]:
+    return _by_state("log_marginals", chain, False)
+
+
+def message_changes(
+    chain: Chain, messages: Marginals, changes: Changes, *, reverse: bool, parts: int
+) -> list[Array]:
+    batch, site = chain.shape[:-1], messages.shape[-2:]
+    bonds = changes.transition.reshape(*batch, *_bonds(chain.transition.log).shape[-3:])
+    given = [(messages, 2), (changes.initial, 1), (bonds, 3), (changes.evidence, 2)]
+    results = [(site, chain.dtype), (site if parts > 1 else (0, 0), chain.dtype)]
+    return call("message_changes", batch, [*_operands(chain), *given], results, reverse)[:parts]
+
+
+def weight_cotangents(
+    chain: Chain, messages: Marginals, cotangents: list[Array], *, reverse: bool
+) -> Changes:
+    given = [(x, 2) for x in (messages, *cotangents, None)[:3]]
+    shapes = (chain.num_states,), _bonds(chain.transition.log).shape[-3:], messages.shape[-2:]
+    results = [(shape, chain.dtype) for shape in shapes]
+    found = call(
+        "weight_cotangents", chain.shape[:-1], [*_operands(chain), *given], results, reverse
+    )
+    return Changes(*map(jnp.reshape, found[:-1], chain.shapes_for_each_sequence))
 
 
 def _infer(chain: Chain, *wanted: str, causal: bool = False, slopes: bool = False) -> list[Array]:
@@ -112,14 +166,19 @@ def pair_marginals(chain: Chain) -> tuple[Float[Array, "*batch bonds K K"], Ok]:
     return pairs, ok
 
 
+def path_entropy(chain: Chain) -> tuple[Float[Array, "*batch"], Ok]:
+    _, first, pairs, ok = _infer(chain, "initial", "pairs")
+    value, _ = call("path_entropy", chain.shape[:-1], [(first, 1), (pairs, 3)], [((), chain.dtype)])
+    return jnp.where(ok, value, jnp.nan), ok
+
+
 def expected_counts(chain: Chain, *, slopes: bool) -> tuple[Counts, Ok]:
-    bonds = "pairs" if chain.transition.log.ndim == 3 else "transitions"
+    bonds = "pairs" if chain.transition.log.ndim > 2 else "transitions"
     symbols = chain.evidence.table.log.shape[1] if isinstance(chain.evidence, Symbols) else 0
     sites = "symbols" if 0 < symbols <= _MOST_SYMBOLS_TO_COUNT else "marginals"
     *counts, evidence, ok = _infer(chain, "initial", bonds, sites, slopes=slopes)
     if isinstance(chain.evidence, Symbols) and sites == "marginals":
-        count = jnp.vectorize(count_symbols, excluded={2}, signature="(n,k),(n)->(k,m)")
-        evidence = count(evidence, chain.evidence.obs, symbols)
+        evidence = count_symbols(evidence, chain.evidence.obs, symbols)
     return Counts(*counts, evidence), ok  # type: ignore[call-arg]
 
 

@@ -15,11 +15,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax._arrays import MISSING, index_dtype, vary_like
 from bshmm_jax.kernels.chain import Chain
-from bshmm_jax.kernels.scan.best_paths import Path, arrivals, hints, trace_back
-from bshmm_jax.kernels.scan.semirings import Max, Semiring
-from bshmm_jax.kernels.scan.sweep import Scans
-from bshmm_jax.kernels.scan.trellis import Site, Trellis
+from bshmm_jax.kernels.scan.best_paths import States, hints, pointers, trace_back
+from bshmm_jax.kernels.scan.blocks import Scans, per_sequence
+from bshmm_jax.kernels.scan.trellis import Matrix, Message, Site, Trellis, largest
+from bshmm_jax.kernels.separate import (
+    Arrays,
+    minimum,
+    where,
+)
 from bshmm_jax.kernels.states import numbers, pick, tied, toward
+
+Path = Int[Array, " N"]
 
 
 class _Detour(NamedTuple):
@@ -29,10 +35,10 @@ class _Detour(NamedTuple):
         loss: how far the whole path falls short of the best.
     """
 
-    parent: Int[Array, "..."]
-    site: Int[Array, "..."]
-    state: Int[Array, "..."]
-    loss: Float[Array, "..."]
+    parent: Int[Arrays, "..."]
+    site: Int[Arrays, "..."]
+    state: Int[Arrays, "..."]
+    loss: Float[Arrays, "..."]
 
 
 class _Search(NamedTuple):
@@ -43,40 +49,46 @@ class _Search(NamedTuple):
     offers: _Detour
 
 
-def _follow(trellis: Trellis, hint: Path, parent: Path, detour: _Detour) -> Path:
+def _follow(trellis: Trellis, hint: States, parent: Path, detour: _Detour) -> Path:
     position = jnp.arange(len(parent))
-    turned = jnp.where(position == detour.site, detour.state, parent)
+    turned = where(position == detour.site, detour.state, parent)
 
-    def choose(ways: Semiring, hint: Array, fixed: Array) -> Int[Array, " K"]:
-        return jnp.where(fixed < 0, toward(tied(ways.log(), trellis.chain.tolerance), hint), fixed)
+    def choose(ways: Matrix, hint: Arrays, fixed: Arrays) -> Int[Arrays, "K lanes"]:
+        free = toward(tied(ways, trellis.chain.tolerance, 0), hint, 0)
+        return where(fixed[None] < 0, free, fixed[None])
 
-    return trace_back(trellis, choose, hint, jnp.where(position < detour.site, MISSING, turned))
+    fixed = trellis.blocks.split(where(position < detour.site, MISSING, turned))
+    tables = trellis.map(pointers(trellis, choose), trellis.predicted, hint, fixed)
+    return trellis.blocks.join(trace_back(trellis.blocks, tables))
 
 
 def _cheapest(trellis: Trellis, path: Path, rank: Int[Array, ""], taken: _Detour) -> _Detour:
     """The best untried detour of the path of that rank."""
 
-    def loss(site: Site, forward: Semiring, state: Array, after: Array) -> Float[Array, " K"]:
-        scores = pick(arrivals(trellis, site, forward).log().T, after)
-        is_open = site.inside & (numbers(scores) != state) & (scores > -jnp.inf)
+    def loss(site: Site, predicted: Message, state: Arrays, after: Arrays) -> Message:
+        scores = pick(trellis.arrivals(site, predicted), after, 1)
+        is_open = site.inside[None] & (numbers(scores, 0) != state[None]) & (scores > -jnp.inf)
         # The path may have won a tie while behind by a rounding error.
-        return jnp.where(is_open, jnp.maximum(pick(scores, state) - scores, 0), jnp.inf)
+        return where(is_open, -minimum(scores - pick(scores, state, 0)[None], 0), jnp.inf)
 
-    losses = trellis.map(loss, trellis.forward, path, jnp.append(path[1:], path.dtype.type(0)))
+    sites = trellis.blocks.split(path)
+    losses = trellis.map(loss, trellis.predicted, sites, trellis.following(sites))
+    losses = trellis.blocks.join(losses)
     length, states = losses.shape
-    tried = jnp.where(taken.parent == rank, taken.site, length)
+    tried = where(taken.parent == rank, taken.site, length)
     losses = losses.at[tried, taken.state].set(jnp.inf, mode="drop")
-    losses = jnp.where(jnp.arange(length)[:, None] < taken.site[rank], losses, jnp.inf)
+    losses = where(jnp.arange(length)[:, None] < taken.site[rank], losses, jnp.inf)
     site, state = jnp.divmod(losses.argmin().astype(jnp.int32), states)
     return _Detour(rank.astype(jnp.int32), site, state, taken.loss[rank] + losses.min())
 
 
+@per_sequence
 def k_best(
     chain: Chain, *, scans: Scans, k: int
 ) -> tuple[tuple[Int[Array, "k N"], Float[Array, " k"]], Bool[Array, ""]]:
-    trellis, (length,), states = Trellis(chain, Max, scans), chain.shape, chain.num_states
+    trellis, (length,), states = Trellis(chain, largest, scans), chain.shape, chain.num_states
     # These run the forward pass now, so that the loop shares it.
-    ok, hint, _ = trellis.ok, hints(trellis), trellis.forward
+    ok, hint = trellis.ok, hints(trellis)
 
     def add_path(rank: Int[Array, ""], search: _Search) -> _Search:
         detour = jax.tree.map(lambda x: x[search.offers.loss.argmin()], search.offers)
@@ -97,5 +109,5 @@ def k_best(
     all_paths = states ** min(length, k.bit_length())
     paths, taken, _ = lax.fori_loop(0, min(k, all_paths), add_path, start)
     exists = ok & (taken.loss < jnp.inf)
-    paths = jnp.where(exists[:, None] & trellis.sites.inside[None], paths, MISSING)
-    return (paths, jnp.where(exists, trellis.log_total - taken.loss, -jnp.inf)), ok
+    paths = where(exists[:, None] & trellis.blocks.join(trellis.sites.inside)[None], paths, MISSING)
+    return (paths, where(exists, trellis.log_total - taken.loss, -jnp.inf)), ok

@@ -1,4 +1,4 @@
-"""The exact gain of a label at every site of one sequence, for the MAP decoder, in linear time.
+"""The exact gain of a label at every site, for the MAP decoder, in linear time.
 
 A label r at site t sends the MAP path along the best ways out of state r, to the left and to the
 right. On each side, V(s, r) is the expected number of sites that the best way out of s gets right,
@@ -6,98 +6,125 @@ given that the true state at t is r. It is kept relative to the current path, so
 float32 stays accurate. The gain is 2 Σᵣ P(r) (V_left(r, r) + V_right(r, r)).
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bshmm_jax._arrays import vary_like
+from bshmm_jax._arrays import index_dtype, vary_like
 from bshmm_jax.kernels.chain import Chain, Gains
-from bshmm_jax.kernels.scan.best_paths import arrivals
-from bshmm_jax.kernels.scan.posterior import marginals, pairs, sum_product
-from bshmm_jax.kernels.scan.semirings import Max, Semiring
-from bshmm_jax.kernels.scan.sweep import Recursion, Scans, sweep
-from bshmm_jax.kernels.scan.trellis import Site, Trellis
+from bshmm_jax.kernels.scan.blocks import Recursion, Scans
+from bshmm_jax.kernels.scan.factors import shares
+from bshmm_jax.kernels.scan.posterior import SumProduct, sum_product
+from bshmm_jax.kernels.scan.trellis import Matrix, Message, Site, Trellis, largest
+from bshmm_jax.kernels.separate import (
+    Arrays,
+    where,
+)
 from bshmm_jax.kernels.states import fold, numbers, pick, tied, toward
+
+Sites = Float[Array, "*batch N"]
+Ok = Bool[Array, "*batch"]
 
 
 class _Rewards(NamedTuple):
-    """The map V'(s, r) = Σₚ law(r, p) V(pointer(s), p) + offset(s, r)."""
+    """The map V'(s, r) = Σₚ V(pointer(s), p) law(p, r) + offset(s, r)."""
 
-    pointer: Int[Array, " K"]
-    law: Float[Array, "K K"]
-    offset: Float[Array, "K K"]
+    pointer: Any
+    law: Any
+    offset: Any
 
 
-def _collect(rewards: _Rewards, values: Float[Array, "K K"]) -> Float[Array, "K K"]:
-    followed = pick(values.T[None], rewards.pointer[:, None])
-    return fold(jnp.add, followed[:, None] * rewards.law[None]) + rewards.offset
+def _times(first: Matrix, second: Matrix) -> Matrix:
+    return fold(jnp.add, first[:, :, None] * second[None], 1)
+
+
+def _collect(rewards: _Rewards, values: Matrix) -> Matrix:
+    return _times(pick(values[:, None], rewards.pointer[:, None], 0), rewards.law) + rewards.offset
 
 
 def _compose(first: _Rewards, second: _Rewards) -> _Rewards:
-    law = fold(jnp.add, second.law[:, :, None] * first.law[None], 1)
-    return _Rewards(pick(first.pointer[None], second.pointer), law, _collect(second, first.offset))
+    pointer = pick(first.pointer[:, None], second.pointer, 0)
+    return _Rewards(pointer, _times(first.law, second.law), _collect(second, first.offset))
 
 
 def _one_side(
-    best: Trellis, truth: Trellis, path: Int[Array, " N"], reverse: bool
-) -> Float[Array, "N K"]:
-    """V(r, r) at each site, for the sites before it or, in reverse, after it."""
+    best: Trellis, truth: SumProduct, path: Int[Arrays, "L lanes"], reverse: bool
+) -> Float[Arrays, "L lanes"]:
+    """Σᵣ P(r) V(r, r) at each site, for the sites before it or, in reverse, after it."""
+    states, dtype = best.chain.num_states, truth.chain.dtype
 
-    def ways(trellis: Trellis, site: Site, message: Semiring) -> Semiring:
-        if reverse:
-            return trellis.transition(site) * message[None]
-        return arrivals(trellis, site, message)
+    def pointers(site: Site, message: Message, state: Arrays) -> Arrays:
+        ways = (best.departures if reverse else best.arrivals)(site, message)
+        return toward(tied(ways, best.chain.tolerance, 0), state, 0).astype(index_dtype(states))
 
     def rewards(bond: tuple) -> _Rewards:
-        scores, beliefs, state = bond
-        pointer = toward(tied(ways(best, *scores).log(), best.chain.tolerance), state)
-        law = ways(truth, *beliefs).shares()
-        offset = pick(law[None], pointer[:, None]) - pick(law, state)[None]
-        return _Rewards(pointer, law, jnp.where(scores[0].goes_on, offset, 0))
+        site, message, pointer, state, _ = bond
+        column, moved = (slice(None), None), truth.moved(site)
+        if reverse:
+            law = shares([message.at(column), moved.transposed()])
+        else:
+            law = shares([message.at(column), truth.seen(site).at(column), moved])
+        offset = pick(law[:, None], pointer[:, None], 0) - pick(law, state, 0)[None]
+        return _Rewards(pointer, law, where(site.goes_on[None, None], offset, 0))
 
-    sides = ((t.sites, t.ahead if reverse else t.forward) for t in (best, truth))
-    bonds = *sides, jnp.roll(path, -1) if reverse else path
-    zeros = jnp.zeros((best.chain.num_states,) * 2, truth.chain.dtype)
-    values = sweep(Recursion(rewards, _collect, _compose), zeros, bonds, truth.scans, reverse)
-    if reverse:  # each site has yet to cross its own bond
-        values = truth.map(lambda _, bond, after: _collect(rewards(bond), after), bonds, values)
-    return jnp.stack([values[:, r, r] for r in range(len(zeros))], -1)
+    def expected(site: tuple, arriving: Matrix, leaving: Matrix) -> Float[Arrays, " lanes"]:
+        values, p = leaving if reverse else arriving, site[-1]
+        return reduce(jnp.add, (p[r] * values[r, r] for r in range(states)))
+
+    path = best.following(path) if reverse else path
+    table = best.map(pointers, best.ahead if reverse else best.predicted, path)
+    bonds = truth.sites, truth.beyond if reverse else truth.before, table, path, truth.marginals
+    eye = np.eye(states, dtype=dtype)[..., None]
+    identity = _Rewards(np.arange(states, dtype=index_dtype(states))[:, None], eye, 0 * eye)
+    rule = Recursion(rewards, _collect, _compose, identity)
+    return truth.blocks.sweep(rule, identity.offset, bonds, reverse, expected)[1]
 
 
-def _links(joint: Float[Array, "N K K"]) -> Float[Array, " N"]:
-    def squared_covariance(p: Float[Array, "N K"], joint: Array) -> Float[Array, " N"]:
-        deviation = joint - p[:, :, None] * fold(jnp.add, joint, 1)[:, None]
-        return fold(jnp.add, fold(jnp.add, deviation**2))
+def _link(joint: Matrix) -> Float[Arrays, " lanes"]:
+    def squared_covariance(p: Message, joint: Matrix) -> Float[Arrays, " lanes"]:
+        deviation = joint - p[:, None] * fold(jnp.add, joint, 0)[None]
+        return fold(jnp.add, fold(jnp.add, deviation * deviation, 0), 0)
 
-    before, after = fold(jnp.add, joint), fold(jnp.add, joint, 1)
-    if joint.shape[-1] == 2:
-        shared = (joint[:, 0, 0] * joint[:, 1, 1] - joint[:, 0, 1] * joint[:, 1, 0]) ** 2
-        whole = before[:, 0] * before[:, 1] * after[:, 0] * after[:, 1]
+    before, after = fold(jnp.add, joint, 1), fold(jnp.add, joint, 0)
+    if len(joint) == 2:
+        shared = (joint[0, 0] * joint[1, 1] - joint[0, 1] * joint[1, 0]) ** 2
+        whole = before[0] * before[1] * after[0] * after[1]
     else:
-        same = jnp.eye(joint.shape[-1], dtype=bool)[None]
-        own = [squared_covariance(p, jnp.where(same, p[:, None], 0)) for p in (before, after)]
+        same = numbers(joint, 0) == numbers(joint, 1)
+        own = [squared_covariance(p, where(same, p[None], 0)) for p in (before, after)]
         shared, whole = squared_covariance(before, joint), jnp.sqrt(own[0] * own[1])
-    return jnp.roll(jnp.where(whole > 0, jnp.minimum(shared / whole, 1), 0), 1)
+    return where(whole > 0, jnp.minimum(shared / whole, 1), 0)
 
 
-def links(chain: Chain, *, scans: Scans) -> tuple[Float[Array, " N"], Bool[Array, ""]]:
-    trellis = sum_product(chain, scans)
-    return trellis.cleared(_links(pairs(trellis))), trellis.ok
+def _links(truth: SumProduct, ok: Any = None) -> Sites:
+    factors = jax.lax.stop_gradient((truth.before, truth.beyond))
+    onward = truth.map(lambda *site: _link(jax.lax.stop_gradient(truth.pair(*site))), *factors)
+    return jnp.roll(truth.result(onward, ok=ok), 1, -1)
+
+
+def links(chain: Chain, *, scans: Scans) -> tuple[Sites, Ok]:
+    truth = sum_product(chain, scans)
+    return _links(truth), truth.ok
+
+
+def _others(p: Message, state: Int[Arrays, " lanes"]) -> Float[Arrays, " lanes"]:
+    return fold(jnp.add, where(numbers(p, 0) == state[None], 0, p), 0)
 
 
 def label_gains(
-    scores: Chain, chain: Chain, path: Int[Array, " N"], *, scans: Scans
-) -> tuple[Gains, Bool[Array, ""]]:
-    best, truth = Trellis(jax.lax.stop_gradient(scores), Max, scans), sum_product(chain, scans)
-    p = marginals(truth)
-    values = _one_side(best, truth, path, False) + _one_side(best, truth, path, True)
-    wrong = fold(jnp.add, jnp.where(numbers(p) == path[:, None], 0, p))
-    link = _links(jax.lax.stop_gradient(pairs(truth)))
-    decoded = path[0] >= 0
-    gains = (truth.cleared(x, ok=decoded) for x in (2 * fold(jnp.add, p * values), wrong, link))
-    return Gains(*gains), truth.ok & decoded
+    scores: Chain, chain: Chain, path: Int[Array, "*batch N"], *, scans: Scans
+) -> tuple[Gains, Ok]:
+    best = Trellis(jax.lax.stop_gradient(scores), largest, scans)
+    truth = sum_product(chain, scans, swept=True)
+    p, states, decoded = truth.marginals, truth.blocks.split(path), truth.ok & (path[..., 0] >= 0)
+    values = _one_side(best, truth, states, False) + _one_side(best, truth, states, True)
+    wrong = truth.blocks.map(_others, p, states)
+    gain, wrong = (truth.result(x, ok=decoded) for x in (2 * values, wrong))
+    return Gains(gain, wrong, _links(truth, decoded)), decoded
 
 
 def sitewise_side(
@@ -125,10 +152,14 @@ def sitewise_side(
     return jax.lax.while_loop(lambda walk: 4 * jnp.abs(walk[2]).max() > tol, widen, start)[1]
 
 
-def sitewise_gains(
-    chain: Chain, tol: Float[Array, ""], *, scans: Scans
-) -> tuple[Float[Array, " N"], Bool[Array, ""]]:
-    trellis = sum_product(chain, scans)
-    p, joint = (jnp.nan_to_num(trellis.cleared(x)) for x in (marginals(trellis), pairs(trellis)))
-    total = sitewise_side(p, jnp.roll(joint.mT, 1, 0), 1, tol) + sitewise_side(p, joint, -1, tol)
-    return trellis.cleared(2 * total), trellis.ok
+def sitewise_gains(chain: Chain, tol: Float[Array, ""], *, scans: Scans) -> tuple[Sites, Ok]:
+    truth = sum_product(chain, scans)
+    pairs = truth.map(truth.pair, truth.before, truth.beyond)
+    p, joint = (jnp.nan_to_num(truth.result(x)) for x in (truth.marginals, pairs))
+
+    def both_sides(p: Array, joint: Array) -> Array:
+        before = sitewise_side(p, jnp.roll(joint.mT, 1, 0), 1, tol)
+        return 2 * (before + sitewise_side(p, joint, -1, tol))
+
+    total = jnp.vectorize(both_sides, signature="(n,k),(n,k,k)->(n)")(p, joint)
+    return truth.result(truth.blocks.split(total)), truth.ok

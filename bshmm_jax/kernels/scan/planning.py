@@ -22,7 +22,7 @@ from bshmm_jax.kernels.chain import Chain
 from bshmm_jax.kernels.evidence import dense
 from bshmm_jax.kernels.gain_table import FORGOTTEN
 from bshmm_jax.kernels.scan import posterior
-from bshmm_jax.kernels.scan.sweep import Scans
+from bshmm_jax.kernels.scan.blocks import Scans, per_sequence
 from bshmm_jax.kernels.states import fold, lowest, numbers, pick, tied, toward
 
 Sites = Float[Array, " N"]
@@ -309,6 +309,7 @@ def _decoding(scores: Chain, chain: Chain, path: Any, scans: Scans) -> Any:
     return kind(scores, chain, scans=scans)
 
 
+@per_sequence
 def horizons(
     scores: Chain, chain: Chain, path: Any, *, scans: Scans, window: int
 ) -> tuple[Int[Array, " N"], Sites]:
@@ -317,6 +318,7 @@ def horizons(
     return jnp.where(decoding.inside, horizon, 0), jnp.where(decoding.inside, leftward, 0)
 
 
+@per_sequence
 def onward_gains(
     scores: Chain,
     chain: Chain,

@@ -1,95 +1,202 @@
-"""The forward-backward algorithm, for one sequence."""
+"""The forward-backward algorithm: what the forward and backward messages say together."""
 
-from functools import partial
+from functools import cached_property
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from bshmm_jax.kernels.chain import Chain, Counts, Posterior, Symbols, Weights
+from bshmm_jax.kernels.chain import Chain, Counts, Posterior, Symbols
 from bshmm_jax.kernels.evidence import count_symbols
-from bshmm_jax.kernels.scan.semirings import Dual, Scaled, Semiring
-from bshmm_jax.kernels.scan.sweep import Scans
-from bshmm_jax.kernels.scan.trellis import Site, Trellis
+from bshmm_jax.kernels.scan.blocks import Scans
+from bshmm_jax.kernels.scan.factors import (
+    Factor,
+    bounded_exp,
+    log_shares,
+    product,
+    shares,
+    sum_of,
+    vanishing_part,
+)
+from bshmm_jax.kernels.scan.trellis import Messages, Site, Trellis, log_sum, normalised
+from bshmm_jax.kernels.separate import (
+    Arrays,
+    ln,
+    where,
+    zeros_like,
+)
+from bshmm_jax.kernels.states import fold
 
-Ok = Bool[Array, ""]
+Ok = Bool[Array, "*batch"]
+
+# The square of a smaller probability, which a derivative divides by, underflows in float32.
+_FAINTEST = 1e-18
 
 
-def sum_product(chain: Chain, scans: Scans) -> Trellis:
-    return Trellis(chain, Dual if scans.dual else Scaled, scans)
+class SumProduct(Trellis):
+    """A trellis of probabilities, whose messages and weights are also given as `Factor`s."""
+
+    @cached_property
+    def before(self) -> Factor:
+        return Factor(self.predicted)
+
+    @cached_property
+    def rest(self) -> Factor:
+        return Factor(self.remaining)
+
+    @cached_property
+    def beyond(self) -> Factor:
+        return self.following(self.rest)
+
+    def seen(self, site: Site) -> Factor:
+        """The site's evidence."""
+        (evidence, scale), vanishing = self.weighed(site), vanishing_part(self.unlabelled(site))
+        if vanishing is not None:
+            vanishing *= bounded_exp(self.labelled(site, zeros_like(evidence)) - scale[None])
+        return Factor(evidence, vanishing)
+
+    def moved(self, site: Site) -> Factor:
+        """The site's bond onward."""
+        vanishing = vanishing_part(self.bond(site))
+        if vanishing is not None:
+            vanishing = where(site.goes_on[None, None], vanishing, 0)
+        return Factor(self.transition(site), vanishing)
+
+    def across(self, site: Site, before: Factor, beyond: Factor) -> list[Factor]:
+        """The four factors of the weight of each state of the site with each of the next."""
+        column = slice(None), None
+        return [before.at(column), self.seen(site).at(column), self.moved(site), beyond.at(None)]
+
+    @cached_property
+    def marginals(self) -> Messages:
+        return self.blocks.map(lambda *factors: shares(factors), self.before, self.rest)
+
+    def pair(self, site: Site, before: Factor, beyond: Factor) -> Float[Arrays, "K K lanes"]:
+        """The posterior of the site's state and the next; 0 from the last site on."""
+        return where(site.goes_on[None, None], shares(self.across(site, before, beyond), 2), 0)
 
 
-def marginals(trellis: Trellis) -> Float[Array, "N K"]:
-    return trellis.map(
-        lambda site, forward, ahead: (forward * trellis.backward(site, ahead)).shares(),
-        trellis.forward,
-        trellis.ahead,
+class _Differentiable(SumProduct):
+    """Its messages come from a kernel with a rule for their derivatives, not from these scans."""
+
+    def _given(self, reverse: bool) -> tuple[Factor, Ok]:
+        assert self.scans.messages
+        factor, ok = self.scans.messages(self.chain, reverse)
+        factor = factor._replace(log=where(jnp.isnan(factor.log), 0, factor.log))
+        return jax.tree.map(lambda x: self.blocks.split(x, 1), factor), ok
+
+    _from_the_start = cached_property(lambda self: self._given(False))
+    before = cached_property(lambda self: self._from_the_start[0])
+    ok = cached_property(lambda self: self._from_the_start[1])
+    rest = cached_property(lambda self: self._given(True)[0])
+    predicted = property(lambda self: self.before.log)
+
+    def weighed(self, site: Site) -> tuple[Arrays, Arrays]:
+        """A bad sequence's NaN must not reach the gradient that it shares with the others."""
+        evidence, scale = super().weighed(site)
+        return where(evidence < jnp.inf, evidence, 0), where(scale < jnp.inf, scale, 0)
+
+
+def sum_product(chain: Chain, scans: Scans, swept: bool = False) -> SumProduct:
+    """Unless it is to be `swept` by another recursion, given messages need no blocks."""
+    if scans.messages is None:
+        return SumProduct(chain.in_logarithms(), log_sum, scans)
+    return _Differentiable(
+        chain, log_sum, scans if swept else scans._replace(blocked=True, block=1)
     )
 
 
-def _pair(
-    trellis: Trellis, site: Site, forward: Semiring, ahead: Semiring, *, slopes: bool
-) -> Array:
-    ends = forward[:, None] * ahead[None]
-    total = (ends * trellis.transition(site)).sum().sum()
-    weights = site.transition or trellis.chain.transition
-    used = trellis.transition(site, _unless_zero(weights) if slopes else weights)
-    return jnp.where(site.goes_on, (ends * used).over(total), 0)
+def messages(chain: Chain, *, scans: Scans, reverse: bool) -> tuple[Float[Array, "*batch N K"], Ok]:
+    trellis = sum_product(chain, scans)
+    logs = trellis.blocks.map(normalised, trellis.remaining if reverse else trellis.predicted)
+    return trellis.result(logs), trellis.ok
 
 
-def pairs(trellis: Trellis, slopes: bool = False) -> Float[Array, "N K K"]:
-    """The posterior of each site's state and the next; 0 from the last site on."""
-    return trellis.map(partial(_pair, trellis, slopes=slopes), trellis.forward, trellis.ahead)
-
-
-def log_likelihood(chain: Chain, *, scans: Scans) -> tuple[Float[Array, ""], Ok]:
+def log_likelihood(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "*batch"], Ok]:
     trellis = sum_product(chain, scans)
     return trellis.log_total, trellis.ok
 
 
 def filter(chain: Chain, *, scans: Scans) -> tuple[Posterior, Ok]:
     trellis = sum_product(chain, scans)
-    return Posterior(trellis.cleared(trellis.forward.shares()), trellis.log_total), trellis.ok
+    filtered = trellis.map(lambda site, x: shares([x, trellis.seen(site)]), trellis.before)
+    return Posterior(trellis.result(filtered), trellis.log_total), trellis.ok
 
 
 def smooth(chain: Chain, *, scans: Scans) -> tuple[Posterior, Ok]:
     trellis = sum_product(chain, scans)
-    return Posterior(trellis.cleared(marginals(trellis)), trellis.log_total), trellis.ok
+    return Posterior(trellis.result(trellis.marginals), trellis.log_total), trellis.ok
 
 
-def pair_marginals(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "bonds K K"], Ok]:
+def log_marginals(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "*batch N K"], Ok]:
     trellis = sum_product(chain, scans)
-    return trellis.cleared(pairs(trellis))[:-1], trellis.ok
+    logs = trellis.blocks.map(lambda *factors: log_shares(factors), trellis.before, trellis.rest)
+    return trellis.result(logs), trellis.ok
 
 
-def _unless_zero(weights: Weights) -> Weights:
-    """With 1 for each 0, so that what would be a count is the derivative in the weight."""
-    return Weights(jnp.where(weights.log == -jnp.inf, 0, weights.log))
+def pair_marginals(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "*batch bonds K K"], Ok]:
+    trellis = sum_product(chain, scans)
+    pairs = trellis.map(trellis.pair, trellis.before, trellis.beyond)
+    return trellis.result(pairs)[..., :-1, :, :], trellis.ok
+
+
+def path_entropy(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "*batch"], Ok]:
+    def entropy(p: Arrays, given: Any) -> Arrays:
+        """Of each share of `given`, with a finite derivative at a probability of zero."""
+        counts = p > _FAINTEST
+        return -p * ln(where(counts, p, 1) / where(counts, given, 1))
+
+    def of_bond(site: Site, before: Factor, beyond: Factor) -> Arrays:
+        pair = trellis.pair(site, before, beyond)
+        return fold(jnp.add, fold(jnp.add, entropy(pair, fold(jnp.add, pair, 1)[:, None]), 0), 0)
+
+    trellis = sum_product(chain, scans)
+    first = shares([trellis.before.first(), trellis.rest.first()])
+    total = trellis.blocks.gather(fold(jnp.add, entropy(first, 1), 0))[0]
+    total += trellis.blocks.sum(of_bond, trellis.sites, trellis.before, trellis.beyond)
+    return where(trellis.ok, total, jnp.nan), trellis.ok
+
+
+def _used(factors: list[Factor], index: int, instead: Arrays, axes: int) -> Arrays:
+    """The `shares`, with other logarithms for one factor above the line."""
+    scale, total = sum_of(factors, axes)
+    return product([*factors[:index], Factor(instead), *factors[index + 1 :]], scale) / total
+
+
+def _unless_zero(log: Arrays) -> Arrays:
+    """With 1 for each 0, what would be a count is the derivative in the weight."""
+    return where(log == -jnp.inf, 0, log)
 
 
 def expected_counts(chain: Chain, *, scans: Scans, slopes: bool) -> tuple[Counts, Ok]:
     trellis = sum_product(chain, scans)
+    blocks, around = trellis.blocks, (trellis.sites, trellis.before, trellis.beyond)
 
-    def of_site(site: Site, predicted: Semiring, ahead: Semiring) -> Float[Array, " K"]:
-        others = predicted * trellis.backward(site, ahead)
-        used = trellis.evidence(site, _unless_zero(trellis.unlabelled(site)) if slopes else None)
-        total = (others * trellis.evidence(site)).sum()
-        return jnp.where(site.inside, (others * used).over(total), 0)
+    def of_bond(site: Site, before: Factor, beyond: Factor) -> Arrays:
+        log, factors = trellis.transition(site), trellis.across(site, before, beyond)
+        used = _used(factors, 2, _unless_zero(log), 2) if slopes else shares(factors, 2)
+        return where(site.goes_on[None, None], used, 0)
 
-    evidence = trellis.map(of_site, trellis.predicted, trellis.ahead)
+    def of_site(site: Site, before: Factor, beyond: Factor) -> Arrays:
+        log = trellis.labelled(site, _unless_zero(trellis.unlabelled(site).log))
+        log -= trellis.weighed(site)[1][None]
+        return fold(jnp.add, _used(trellis.across(site, before, beyond), 1, log[:, None], 2), 1)
+
+    evidence = trellis.result(blocks.map(of_site, *around) if slopes else trellis.marginals)
     if isinstance(chain.evidence, Symbols):
         evidence = count_symbols(evidence, chain.evidence.obs, chain.evidence.table.log.shape[1])
-    if chain.transition.log.ndim == 3:
-        transition = pairs(trellis, slopes)[:-1]
+    if chain.transition.log.ndim > 2:
+        transition = blocks.join(blocks.map(of_bond, *around))[..., :-1, :, :]
     else:
-        transition = trellis.total(
-            partial(_pair, trellis, slopes=slopes), trellis.forward, trellis.ahead
-        )
-    first = trellis.site(0)
-    rest = trellis.evidence(first) * trellis.backward(first, trellis.ahead[0])
-    used = trellis.semiring.of(_unless_zero(chain.initial) if slopes else chain.initial)
-    initial = (used * rest).over((trellis.predicted[0] * rest).sum())
-    largest = jnp.finfo(chain.dtype).max
-    counts = (
-        jnp.where(trellis.ok, jnp.minimum(x, largest), 0) for x in (initial, transition, evidence)
-    )
+        transition = blocks.sum(of_bond, *around)
+    start = jax.tree.map(lambda x: jnp.asarray(x)[:, None], trellis.chain.initial)
+    factors = [Factor(start.log, vanishing_part(start)), trellis.rest.first()]
+    initial = _used(factors, 0, _unless_zero(start.log), 1) if slopes else shares(factors)
+
+    def bounded(counts: Arrays) -> Arrays:
+        ok = jnp.expand_dims(trellis.ok, range(trellis.ok.ndim, counts.ndim))
+        return where(ok, jnp.minimum(counts, jnp.finfo(counts.dtype).max), 0)
+
+    counts = map(bounded, (blocks.gather(initial)[0], transition, evidence))
     return Counts(trellis.log_total, *counts), trellis.ok

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax._arrays import vary_like
 from bshmm_jax.kernels.gain_table import Candidate, GainTable, shifted
-from bshmm_jax.kernels.scan.sweep import Scans
+from bshmm_jax.kernels.scan.blocks import Scans, per_sequence
 
 Values = Float[Array, " places"]
 
@@ -53,11 +53,12 @@ def _visited(following: Int[Array, " N"], first: Int[Array, ""]) -> Bool[Array, 
     return jnp.zeros(length, bool).at[places].set(True, mode="drop")
 
 
+@per_sequence
 def priced_batch(
     worth: Float[Array, " N"], table: GainTable, slack: Array | None, *, scans: Scans, window: int
 ) -> tuple[Bool[Array, " N"], Float[Array, ""]]:
     length, slack = len(worth), jnp.zeros_like(worth) if slack is None else slack
-    in_blocks = scans.block and window <= _WIDEST_WINDOW_IN_BLOCKS
+    in_blocks = scans.in_blocks and window <= _WIDEST_WINDOW_IN_BLOCKS
     size = max(math.isqrt(length), window) if in_blocks else length
     blocks = jax.tree.map(
         lambda x: jnp.pad(x, (0, -length % size)).reshape(-1, size),

@@ -1,15 +1,16 @@
-"""Ranking the sites of one sequence, and what a label leaves of its neighbours' worth."""
+"""Ranking sites, and what a label leaves of its neighbours' worth."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax._arrays import vary_like
-from bshmm_jax.kernels.scan.sweep import Recursion, Scans, sweep
+from bshmm_jax.kernels.scan.blocks import Recursion, Scans, after, per_sequence
 
 # A site keeps (1 - link) ** 4 of its score. A gain falls faster than the variance does, because
 # only a label that moves the path pays. With powers from 3 to 6 the errors removed are alike, and
@@ -18,6 +19,7 @@ _POWER = 4
 _FAINTEST_LINK = 0.002
 
 
+@per_sequence
 def discounted(
     score: Float[Array, " N"], link: Float[Array, " N"], *, scans: Scans
 ) -> Float[Array, " N"]:
@@ -46,6 +48,7 @@ def _in_order(score: Float[Array, " N"]) -> Int[Array, " N"]:
     return jnp.where(jnp.isnan(score), whole.min, jnp.where(bits < 0, -(bits & whole.max), bits))
 
 
+@per_sequence
 def best_sites(
     score: Float[Array, " N"], budget: Int[Array, ""], *, scans: Scans
 ) -> Bool[Array, " N"]:
@@ -67,24 +70,27 @@ def best_sites(
 class _Stretch(NamedTuple):
     """What some sites add to an excerpt that crosses them, and the best that starts among them."""
 
-    added: Float[Array, ""]
-    fresh: tuple[Float[Array, ""], Int[Array, ""]]
+    added: Any
+    fresh: tuple[Any, Any]
 
 
-def _extend(stretch: _Stretch, best: tuple[Array, Array]) -> tuple[Array, Array]:
+def _extend(stretch: _Stretch, best: tuple[Any, Any]) -> tuple[Array, Array]:
     longer = best[0] + stretch.added, best[1]
     return jax.tree.map(partial(jnp.where, longer[0] > stretch.fresh[0]), longer, stretch.fresh)
 
 
 def best_stretch(
-    first: Float[Array, " N"], onward: Float[Array, " N"], *, scans: Scans
-) -> tuple[Int[Array, ""], Int[Array, ""], Float[Array, ""]]:
+    first: Float[Array, "*batch N"], onward: Float[Array, "*batch N"], *, scans: Scans
+) -> tuple[Int[Array, "*batch"], Int[Array, "*batch"], Float[Array, "*batch"]]:
     """The best excerpt that ends at each site is worth F' = max(first, F + onward)."""
-    rule = Recursion(
-        lambda site: site, _extend, lambda a, b: _Stretch(a.added + b.added, _extend(b, a.fresh))
-    )
-    sites = _Stretch(onward, (first, jnp.arange(len(first), dtype=jnp.int32)))
-    none = jnp.full((), -jnp.inf, first.dtype), jnp.int32(0)
-    scores, starts = _extend(sites, sweep(rule, none, sites, scans))
-    last = scores.argmax().astype(jnp.int32)
-    return starts[last], last + 1, scores.max()
+
+    def compose(a: _Stretch, b: _Stretch) -> _Stretch:
+        return _Stretch(a.added + b.added, _extend(b, a.fresh))
+
+    blocks = scans.blocks(first.shape, 1)
+    none = np.full(1, -np.inf, first.dtype), np.zeros(1, np.int32)
+    rule = Recursion(lambda x: x, _extend, compose, _Stretch(np.zeros(1, first.dtype), none))
+    sites = _Stretch(blocks.split(onward), (blocks.split(first), blocks.positions))
+    scores, starts = map(blocks.join, blocks.sweep(rule, none, sites, emit=after)[1])
+    last = scores.argmax(-1).astype(jnp.int32)
+    return jnp.take_along_axis(starts, last[..., None], -1)[..., 0], last + 1, scores.max(-1)

@@ -1,4 +1,4 @@
-"""Random paths of one sequence: from a Markov chain, and from a posterior."""
+"""Random paths: from a Markov chain, and from a posterior."""
 
 import jax.numpy as jnp
 from jax import lax
@@ -7,42 +7,53 @@ from jaxtyping import Array, Bool, Float, Int, Int8, UInt32
 from bshmm_jax._arrays import index_dtype
 from bshmm_jax.kernels import random
 from bshmm_jax.kernels.chain import Chain
-from bshmm_jax.kernels.scan.best_paths import follow, trace_back
+from bshmm_jax.kernels.scan.best_paths import Path, follow, pointers, trace_back
+from bshmm_jax.kernels.scan.blocks import Scans
 from bshmm_jax.kernels.scan.posterior import sum_product
-from bshmm_jax.kernels.scan.sweep import Scans, sweep
+from bshmm_jax.kernels.scan.trellis import Matrix, normalised
+from bshmm_jax.kernels.separate import (
+    Arrays,
+    exp,
+)
 from bshmm_jax.kernels.states import draw
 
-Seed = UInt32[Array, " 2"]
+Seeds = UInt32[Array, "*batch 2"]
 
 
 def draw_flips(
-    seed: Seed, threshold: UInt32[Array, " #N"], *, scans: Scans, length: int, walk: bool
-) -> Int8[Array, " N"]:
-    flips = (random.bits(seed, length) < threshold).astype(jnp.int8)
-    return lax.cumsum(flips) & 1 if walk else flips
+    seeds: Seeds, threshold: UInt32[Array, " #N"], *, scans: Scans, length: int, walk: bool
+) -> Int8[Array, "*batch N"]:
+    bits = random.bits(seeds, length)
+    flips = (bits < jnp.broadcast_to(threshold, bits.shape)).astype(jnp.int8)
+    return lax.cumsum(flips, flips.ndim - 1) & 1 if walk else flips
 
 
 def draw_states(
-    seed: Seed,
+    seeds: Seeds,
     initial: Float[Array, " K"],
     transition: Float[Array, "*bonds K K"],
     *,
     scans: Scans,
     length: int,
-) -> Int[Array, " N"]:
-    bits, dtype = random.bits(seed, length), index_dtype(len(initial))
+) -> Path:
+    bits, dtype = random.bits(seeds, length), index_dtype(len(initial))
+    blocks = scans.blocks(bits.shape, len(initial))
 
-    def successors(site: tuple[Array, Array | None]) -> Int[Array, " K"]:
-        return draw(transition if site[1] is None else site[1], site[0]).astype(dtype)
+    def successors(bits: Arrays, own: Arrays | None) -> Int[Arrays, "K lanes"]:
+        rows = transition[..., None] if own is None else blocks.widened(own)
+        return draw(blocks.held(rows), bits[None], 1).astype(dtype)
 
-    bonds = jnp.pad(transition, ((0, 1), (0, 0), (0, 0))) if transition.ndim == 3 else None
-    first = draw(initial, bits[0]).astype(dtype)
-    return sweep(follow(successors), first, (jnp.roll(bits, -1), bonds), scans)
+    bonds = blocks.split(transition, 2) if transition.ndim > 2 else None
+    tables = blocks.map(successors, blocks.split(bits[..., 1:]), bonds)
+    first = draw(initial[:, None], blocks.spread(bits[..., 0]), 0).astype(dtype)
+    return blocks.join(blocks.sweep(follow(blocks, lambda x: x), first, tables)[1])
 
 
-def draw_path(
-    chain: Chain, seed: Seed, *, scans: Scans
-) -> tuple[Int[Array, " N"], Bool[Array, ""]]:
-    trellis, bits = sum_product(chain, scans), random.bits(seed, chain.shape[0])
-    path = trace_back(trellis, lambda ways, bits: draw(ways.shares(), bits), bits)
-    return trellis.cleared(path), trellis.ok
+def draw_path(chain: Chain, seeds: Seeds, *, scans: Scans) -> tuple[Path, Bool[Array, "*batch"]]:
+    def choose(ways: Matrix, bits: Arrays) -> Int[Arrays, "K lanes"]:
+        return draw(exp(normalised(ways)), bits[None], 0)
+
+    trellis = sum_product(chain, scans)
+    bits = trellis.blocks.split(random.bits(seeds, chain.shape[-1]))
+    tables, ok = trellis.walk(pointers(trellis, choose), bits)
+    return trellis.result(trace_back(trellis.blocks, tables), ok=ok), ok

@@ -1,69 +1,94 @@
 """What a stream needs of one window of sites. Messages stay logarithms, so that none underflows."""
 
 import jax.numpy as jnp
-from jax import lax, vmap
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from bshmm_jax._arrays import index_dtype
 from bshmm_jax.kernels.chain import Chain, Forward
-from bshmm_jax.kernels.scan.best_paths import arrivals, follow
-from bshmm_jax.kernels.scan.semirings import Max, Scaled, Semiring
-from bshmm_jax.kernels.scan.sweep import Scans, sweep
-from bshmm_jax.kernels.scan.trellis import Site, Trellis, products
+from bshmm_jax.kernels.scan.best_paths import follow
+from bshmm_jax.kernels.scan.blocks import Scans
+from bshmm_jax.kernels.scan.factors import Factor, shares
+from bshmm_jax.kernels.scan.trellis import (
+    Message,
+    Site,
+    Trellis,
+    finite,
+    largest,
+    log_sum,
+    products,
+)
+from bshmm_jax.kernels.separate import (
+    Arrays,
+    exp,
+    where,
+)
 from bshmm_jax.kernels.states import lowest, numbers, pick, tied
 
 
 def _forward(trellis: Trellis) -> Forward:
-    total = trellis.forward.sum().log()[:, None]
-    messages = trellis.forward.log() - jnp.where(total > -jnp.inf, total, 0)
-    return Forward(messages, jnp.where(total[:, 0] > -jnp.inf, trellis.terms, -jnp.inf))
+    """Unlike a `result`, it is whole up to the first site that is impossible."""
+
+    def of(site: Site, predicted: Message) -> tuple[Message, Arrays]:
+        message = trellis.forward(site, predicted)
+        total = trellis.add(message)
+        term = where(total > -jnp.inf, trellis.term(site, predicted), -jnp.inf)
+        return message - finite(total)[None], term
+
+    messages, terms = map(trellis.blocks.join, trellis.map(of, trellis.predicted))
+    return Forward(messages, terms.at[..., 0].add(trellis.add(trellis.chain.initial.log)))
 
 
 def lagged_marginals(
     chain: Chain, *, scans: Scans, lag: int
 ) -> tuple[Forward, Float[Array, "N K"]]:
     """All sites step back at once. Doubling the reach of their maps costs as much as K steps."""
-    trellis, (size,), states = Trellis(chain, Scaled, scans), chain.shape, chain.num_states
+    trellis, (size,), states = Trellis(chain, log_sum, scans), chain.shape, chain.num_states
+    forward = _forward(trellis)
     if not lag:
-        return _forward(trellis), trellis.forward.shares()
+        return forward, exp(forward.messages)
 
-    def later(x: Semiring, distance: int) -> Semiring:
-        return x[jnp.minimum(jnp.arange(size) + distance, size - 1)]
+    def later(x: Arrays, distance: int) -> Arrays:
+        return x[..., jnp.minimum(jnp.arange(size) + distance, size - 1)]
 
-    def step_back(site: Site, evidence: Semiring) -> Semiring:
-        ahead = evidence.where(site.goes_on, trellis.constant(0))
-        return (trellis.transition(site) * ahead[None]).transposed()
-
-    rule = products(lambda matrix: matrix)
-    maps = trellis.map(step_back, later(trellis.map(trellis.evidence), 1))
-    message, reach, steps = trellis.constant(jnp.zeros((size, states))), 1, lag
+    # Here each site is a lane. Its map takes the next site's backward message to its own.
+    rule = products(log_sum, lambda matrix: matrix, chain)
+    maps = trellis.map(trellis.departures, trellis.following(trellis.map(trellis.evidence)))
+    maps = jnp.moveaxis(trellis.blocks.join(maps), 0, -1)
+    message, reach, steps = jnp.zeros((states, size), chain.dtype), 1, lag
     while steps > states:
         if steps % 2:
-            message = vmap(rule.apply)(maps, later(message, reach))
-        maps = vmap(rule.compose)(later(maps, reach), maps)
+            message = rule.apply(maps, later(message, reach))
+        maps = rule.compose(later(maps, reach), maps)
         reach, steps = 2 * reach, steps // 2
-    message = lax.fori_loop(0, steps, lambda _, m: vmap(rule.apply)(maps, later(m, reach)), message)
-    return _forward(trellis), (trellis.forward * message).shares()
+    message = lax.fori_loop(0, steps, lambda _, m: rule.apply(maps, later(m, reach)), message)
+    return forward, shares([Factor(forward.messages.T), Factor(message)]).T
 
 
 def back_pointers(chain: Chain, *, scans: Scans) -> tuple[Forward, Int[Array, "N K"]]:
-    trellis = Trellis(chain, Max, scans)
+    trellis, tolerance = Trellis(chain, largest, scans), chain.tolerance
 
-    def pointers(site: Site, forward: Semiring) -> Int[Array, " K"]:
-        allowed = tied(arrivals(trellis, site, forward).log(), chain.tolerance)
-        return lowest(tied(jnp.where(allowed, forward.log()[None], -jnp.inf), chain.tolerance))
+    def pointers(site: Site, predicted: Message) -> Int[Arrays, "K lanes"]:
+        allowed = tied(trellis.arrivals(site, predicted), tolerance, 0)
+        scores = where(allowed, trellis.forward(site, predicted)[:, None], -jnp.inf)
+        return lowest(tied(scores, tolerance, 0), 0)
 
-    tables = jnp.roll(trellis.map(pointers, trellis.forward), 1, 0)
+    forward = _forward(trellis)
+    tables = jnp.roll(trellis.blocks.join(trellis.map(pointers, trellis.predicted)), 1, 0)
     # An impossible state's pointer is never followed; a constant one takes no room to store.
-    tables = jnp.where(trellis.forward.log() > -jnp.inf, tables, numbers(tables))
-    return _forward(trellis), tables.astype(index_dtype(chain.num_states))
+    tables = where(forward.messages > -jnp.inf, tables, numbers(tables))
+    return forward, tables.astype(index_dtype(chain.num_states))
 
 
 def survivors(
     ends: Int[Array, " K"], tables: Int[Array, "N K"], length: Int[Array, ""], *, scans: Scans
 ) -> tuple[Int[Array, " K"], Int[Array, "N K"]]:
     inside = jnp.arange(len(tables))[:, None] < length
-    tables = jnp.where(inside, tables, numbers(tables).astype(tables.dtype))
-    rule = follow(lambda table: table)._replace(apply=lambda table, now: pick(table[None], now))
-    paths = sweep(rule, ends, tables, scans, reverse=True)
-    return rule.apply(tables[0], paths[0]), paths
+    tables = where(inside, tables, numbers(tables).astype(tables.dtype))
+    blocks = scans.blocks(tables.shape[:1], len(ends))
+    rule = follow(blocks, lambda table: table)
+    rule = rule._replace(apply=lambda table, now: rule.compose(now, table))
+    real = (blocks.positions < len(tables))[:, None]
+    sites = where(real, blocks.split(tables, 1), rule.identity[None])
+    paths = blocks.join(blocks.sweep(rule, ends[:, None], sites, reverse=True)[1])
+    return pick(tables[:1], paths[0]), paths

@@ -1,205 +1,296 @@
-"""The forward and backward messages of one sequence, in any semiring.
+"""The forward and backward messages, in logarithms: of the best path, or of the sum over paths.
 
-Each site has a bond onward. From the last site on, it leads to state 0 whatever the state, so
-that neither the end of a sequence nor its padding is a special case.
+A message is kept less its largest entry, so it stays small and float32 stays accurate. Each site
+has a bond onward. From the last site on, that joins every state to every other, so that neither
+the end of a sequence nor its padding is a special case.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, Int8, PyTree
 
-from bshmm_jax._arrays import MISSING, AnyArray, is_code
-from bshmm_jax.kernels.chain import Chain, Weights
-from bshmm_jax.kernels.evidence import dense
-from bshmm_jax.kernels.scan.scalars import joined, on_entries, split
-from bshmm_jax.kernels.scan.semirings import Semiring
-from bshmm_jax.kernels.scan.sweep import Recursion, Scans, sweep
-from bshmm_jax.kernels.states import FEW_STATES, fold
+from bshmm_jax._arrays import MISSING, is_code
+from bshmm_jax.kernels.chain import Chain, Symbols, Weights
+from bshmm_jax.kernels.evidence import FEW_SYMBOLS, dense
+from bshmm_jax.kernels.scan.blocks import Blocks, Recursion, Scans
+from bshmm_jax.kernels.separate import (
+    Arrays,
+    exp,
+    ln,
+    unstack,
+    where,
+)
+from bshmm_jax.kernels.states import FEW_STATES, fold, numbers
 
-# With many states, a function of each bond takes so many numbers at a time.
-_NUMBERS_AT_ONCE = 2**22
+Message = Float[Arrays, "K #lanes"]
+Matrix = Float[Arrays, "K K #lanes"]
+Messages = Float[Arrays, "..."]  # of all sites: (L, K, lanes)
+Ok = Bool[Array, "*batch"]
+Add = Callable[[Arrays], Arrays]
+
+
+def finite(shift: Float[Arrays, "..."]) -> Float[Arrays, "..."]:
+    """A shift that can be subtracted even where every weight is zero."""
+    return where(shift == -jnp.inf, 0, shift)
+
+
+def largest(logs: Float[Arrays, "..."]) -> Float[Arrays, "..."]:
+    """The sum over the first axis, in the arithmetic of best paths."""
+    return fold(jnp.maximum, logs, 0)
+
+
+def log_sum(logs: Float[Arrays, "..."]) -> Float[Arrays, "..."]:
+    """The sum over the first axis, in the arithmetic of probabilities."""
+    top = finite(largest(logs))
+    if len(logs) > FEW_STATES:
+        return top + ln(exp(logs - top[None]).sum(0))
+    return top + ln(reduce(operator.add, (exp(log - top) for log in unstack(logs))))
+
+
+def normalised(message: Float[Arrays, "..."]) -> Float[Arrays, "..."]:
+    return message - finite(largest(message))[None]
+
+
+def products(add: Add, matrix_of: Callable[[PyTree], Arrays], chain: Chain) -> Recursion:
+    """A row vector times one matrix after another."""
+
+    def compose(first: Matrix, second: Matrix) -> Matrix:
+        first = first - finite(largest(largest(first)))[None, None]
+        return add(first.swapaxes(0, 1)[:, :, None] + second[:, None])
+
+    identity = np.where(np.eye(chain.num_states)[..., None], 0, -np.inf).astype(chain.dtype)
+    return Recursion(
+        matrix_of,
+        lambda matrix, message: add(normalised(message)[:, None] + matrix),
+        compose,
+        identity,
+    )
+
+
+def _is_valid(chain: Chain) -> Bool[Array, "..."]:
+    """Whether no parameter is NaN, even one that goes unused, and each length is in range."""
+    bonds = jnp.isnan(chain.transition.log)
+    ok = ~bonds.any((-3, -2, -1) if bonds.ndim > 2 else None)
+    shared = [] if isinstance(chain.evidence, Weights) else jax.tree.leaves(chain.evidence[:-1])
+    for x in chain.initial.log, *shared:
+        ok &= ~jnp.isnan(x).any()
+    if chain.lengths is not None:
+        ok &= (chain.lengths >= 1) & (chain.lengths <= chain.shape[-1])
+    return ok
 
 
 class Site(NamedTuple):
-    """A site's part of a chain. `transition` is None where all sites share one."""
+    """A site's part of a chain.
+
+    Attributes:
+        transition: None where all sites share one.
+        left: the sites left in the sequence, this one included, counted up to 2.
+    """
 
     evidence: Any
-    label: Int[AnyArray, ""] | None
+    label: Int[Arrays, "..."] | None
     transition: Weights | None
-    inside: Bool[Array, ""]
-    goes_on: Bool[Array, ""]
+    left: Int8[Arrays, "..."]
 
+    @property
+    def inside(self) -> Bool[Arrays, "..."]:
+        return self.left > 0
 
-def times(vector: Semiring, matrix: Semiring) -> Semiring:
-    """A row vector times a matrix."""
-    return (vector[:, None] * matrix).sum(0)
-
-
-def products(matrix_of: Callable[[PyTree], Semiring]) -> Recursion:
-    """A row vector times one matrix after another, kept near 1 as it goes."""
-    return Recursion(
-        matrix_of,
-        lambda matrix, vector: times(vector, matrix).rescaled(),
-        lambda first, second: (first[:, :, None] * second[None]).sum(1).rescaled(),
-    )
+    @property
+    def goes_on(self) -> Bool[Arrays, "..."]:
+        return self.left > 1
 
 
 @dataclass(frozen=True)
 class Trellis:
+    """A batch of sequences, and the arithmetic in which its paths are added."""
+
     chain: Chain
-    semiring: type[Semiring]
+    add: Add
     scans: Scans
 
     @cached_property
+    def blocks(self) -> Blocks:
+        return self.scans.blocks(self.chain.shape, self.chain.num_states)
+
+    @cached_property
     def sites(self) -> Site:
-        chain, (size,) = self.chain, self.chain.shape
-        position, length = jnp.arange(size), size if chain.lengths is None else chain.lengths
-        transition = None
-        if chain.transition.log.ndim == 3:
-            last = ((0, 1), (0, 0), (0, 0))
-            transition = jax.tree.map(lambda x: jnp.pad(x, last), chain.transition)
+        chain, blocks = self.chain, self.blocks
         evidence = chain.evidence if isinstance(chain.evidence, Weights) else chain.evidence.obs
-        return Site(evidence, chain.labels, transition, position < length, position + 1 < length)
-
-    def site(self, index: int) -> Site:
-        return jax.tree.map(lambda x: x[index], self.sites)
-
-    def constant(self, log: Any) -> Semiring:
-        return self.semiring.of(Weights(jnp.asarray(log, self.chain.dtype)))
-
-    def unlabelled(self, site: Site) -> Weights:
-        """(K,): the site's evidence as the model gives it, and 1 past the length."""
-        kind = self.chain.evidence
-        log, probability = dense(
-            site.evidence if isinstance(kind, Weights) else kind._replace(obs=site.evidence)
-        )
-        return Weights(jnp.where(site.inside, log, 0), probability)
-
-    def allowed(self, site: Site) -> Bool[Array, " K"]:
-        """The states that the site's label leaves."""
-        label = MISSING if site.label is None else site.label.astype(jnp.int32)
-        return ~site.inside | (label < 0) | (label == jnp.arange(self.chain.num_states))
-
-    def log_scale(self, site: Site) -> Float[Array, ""]:
-        """What `evidence` takes out of the site's logarithms, so that the largest is 0."""
-        log = jnp.where(self.allowed(site), self.unlabelled(site).log, -jnp.inf)
-        return lax.stop_gradient(jnp.nan_to_num(fold(jnp.maximum, log), neginf=0))
-
-    def evidence(self, site: Site, weights: Weights | None = None) -> Semiring:
-        """(K,): the site's weights, or others in their place, with its label."""
-        log, probability = self.unlabelled(site) if weights is None else weights
-        scale = self.log_scale(site)
-        if probability is not None:
-            largest = jnp.log(jnp.finfo(scale.dtype).max) / 2
-            probability = probability * jnp.exp(jnp.minimum(-scale, largest))
-        weighed = self.semiring.of(Weights(log - scale, probability))
-        return weighed.where(self.allowed(site), self.constant(-jnp.inf))
-
-    def transition(self, site: Site, weights: Weights | None = None) -> Semiring:
-        """(K, K): the weights of the bond onward, or others in their place."""
-        weights = weights or site.transition or self.chain.transition
-        into_zero = jnp.where(jnp.arange(self.chain.num_states) == 0, 0, -jnp.inf)
-        return self.semiring.of(weights).where(site.goes_on, self.constant(into_zero[None]))
-
-    def step(self, site: Site) -> Semiring:
-        """(K, K): the site's evidence times its bond onward."""
-        return self.evidence(site)[:, None] * self.transition(site)
-
-    @cached_property
-    def predicted(self) -> Semiring:
-        """(N, K): the weight of each state given the data before its site, up to a factor."""
-        initial = self.semiring.of(self.chain.initial)
-        return sweep(products(self.step), initial, self.sites, self.scans)
-
-    @cached_property
-    def forward(self) -> Semiring:
-        """(N, K): the same, given the site's own data too."""
-        return self.map(
-            lambda site, before: (before * self.evidence(site)).rescaled(), self.predicted
-        )
-
-    @cached_property
-    def ahead(self) -> Semiring:
-        """(N, K): the weight of the data after each site, given the next state, up to a factor."""
-        ones = self.constant(jnp.zeros(self.chain.num_states))
-        backward = products(lambda site: self.step(site).transposed())
-        return sweep(backward, ones, self.sites, self.scans, reverse=True)
-
-    def backward(self, site: Site, ahead: Semiring) -> Semiring:
-        """(K,): the weight of the data after the site, given its own state."""
-        return (self.transition(site) * ahead[None]).sum()
+        evidence = jax.tree.map(lambda x: blocks.split(x, x.ndim - len(chain.shape)), evidence)
+        transition = None
+        if chain.transition.log.ndim > 2:
+            transition = jax.tree.map(lambda x: blocks.split(x, 2), chain.transition)
+        length: Any = chain.shape[-1]
+        if chain.lengths is not None:
+            length = jnp.minimum(blocks.spread(chain.lengths), length)[None]
+        left = jnp.clip(length - blocks.positions, 0, 2).astype(jnp.int8)
+        return Site(evidence, jax.tree.map(blocks.split, chain.labels), transition, left)
 
     def map(self, function: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
         """A function of each site and its part of `arrays`."""
-        states, inputs = self.chain.num_states, (self.sites, *arrays)
-        if self.scans.unrolled:
-            return joined(jax.vmap(on_entries(function))(*split(inputs, 1)))
-        if states <= FEW_STATES:
-            return jax.vmap(function)(*inputs)
-        size = max(1, _NUMBERS_AT_ONCE // states**2)
-        return lax.map(lambda parts: function(*parts), inputs, batch_size=size)
+        return self.blocks.map(function, self.sites, *arrays)
 
-    def total(self, function: Callable[..., Array], *arrays: PyTree) -> Array:
-        """The sum of `map`, without storing its terms. They must be 0 past the length."""
-        size = max(1, _NUMBERS_AT_ONCE // self.chain.num_states**2)
-        if self.chain.num_states <= FEW_STATES or self.chain.shape[0] <= size:
-            return self.map(function, *arrays).sum(0)
+    def unlabelled(self, site: Site) -> Weights:
+        """(K, lanes): the site's evidence as the model gives it, and 1 past the length."""
+        weights, kind = site.evidence, self.chain.evidence
+        if not isinstance(kind, Weights):
+            weights = self._look_up(kind, site.evidence)
+        return weights._replace(log=where(site.inside[None], self.blocks.held(weights.log), 0))
 
-        def in_pieces(x: Array) -> Array:
-            padded = jnp.pad(x, [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1))
-            return padded.reshape(-1, size, *x.shape[1:])
+    def _look_up(self, kind: Any, obs: Array) -> Weights:
+        def column(table: Any, gap: Any) -> Arrays:
+            for symbol in range(table.shape[1]):
+                gap = where(obs[None] == symbol, self.blocks.held(table[:, symbol, None]), gap)
+            return gap
 
-        pieces = jax.tree.map(in_pieces, (self.sites, *arrays))
-        return lax.map(lambda piece: jax.vmap(function)(*piece).sum(0), pieces).sum(0)
+        if isinstance(kind, Symbols) and kind.table.log.shape[1] <= FEW_SYMBOLS:
+            log, probability = kind.table
+            gap = jnp.where(obs == MISSING, 0, jnp.nan).astype(log.dtype)[None]
+            return Weights(
+                column(log, gap), None if probability is None else column(probability, 1)
+            )
+        return jax.tree.map(jnp.transpose, dense(kind._replace(obs=jnp.moveaxis(obs, -1, 0))))
+
+    def labelled(self, site: Site, log: Message) -> Message:
+        """`log`, without the states that the site's label rules out."""
+        if site.label is None:
+            return log
+        label = where(site.inside, site.label, MISSING).astype(jnp.int32)[None]
+        return where((label < 0) | (label == numbers(log, 0)), log, -jnp.inf)
+
+    def weighed(self, site: Site) -> tuple[Message, Float[Arrays, " lanes"]]:
+        """The site's evidence less its largest, and that largest. They are NaN if it is invalid."""
+        log = self.unlabelled(site).log
+        scale = finite(largest(self.labelled(site, log)))
+        if site.label is not None:  # which could hide a NaN
+            valid = (largest(log) < jnp.inf) & is_code(site.label, len(log))
+            scale = where(valid | ~site.inside, scale, jnp.nan)
+        scale = lax.stop_gradient(scale)
+        return self.labelled(site, log) - scale[None], scale
+
+    def evidence(self, site: Site) -> Message:
+        return self.weighed(site)[0]
+
+    def bond(self, site: Site) -> Weights:
+        """(K, K, 1 or lanes): the weights of the bond onward, as the model gives them."""
+        if site.transition is None:
+            return jax.tree.map(lambda x: jnp.asarray(x)[..., None], self.chain.transition)
+        return jax.tree.map(self.blocks.widened, site.transition)
+
+    def transition(self, site: Site) -> Matrix:
+        return where(site.goes_on[None, None], self.blocks.held(self.bond(site).log), 0)
+
+    def forward(self, site: Site, predicted: Message) -> Message:
+        """The weight of each state, given the data up to the site."""
+        return normalised(predicted + self.evidence(site))
+
+    def arrivals(self, site: Site, predicted: Message) -> Matrix:
+        """The weight of coming from each state of the site into each of the next."""
+        return self.forward(site, predicted)[:, None] + self.transition(site)
+
+    def departures(self, site: Site, ahead: Message) -> Matrix:
+        """The weight of going on by each state of the next site, from each of this one."""
+        return normalised(ahead)[:, None] + self.transition(site).swapaxes(0, 1)
 
     @cached_property
-    def terms(self) -> Float[Array, " N"]:
-        """What each site adds to the logarithm of the sum over all paths. It has no derivative."""
-
-        def term(site: Site, before: Semiring) -> Float[Array, ""]:
-            onward = self.evidence(site) * self.transition(site).sum()
-            value = (before * onward).sum().log() - before.sum().log() + self.log_scale(site)
-            return jnp.where(site.inside, value, 0)
-
-        start = self.semiring.of(self.chain.initial).sum().log()
-        terms = self.map(term, self.predicted)
-        return lax.stop_gradient(jnp.where(jnp.arange(len(terms)) == 0, terms + start, terms))
+    def _rule(self) -> Recursion:
+        return products(
+            self.add, lambda site: self.evidence(site)[:, None] + self.transition(site), self.chain
+        )
 
     @cached_property
-    def ok(self) -> Bool[Array, ""]:
-        """Whether the sequence is not bad."""
-        chain = self.chain
+    def _totals(self) -> Matrix | None:
+        return self.blocks.totals(self._rule, self.sites)
 
-        def fine(site: Site, before: Semiring) -> Bool[Array, ""]:
-            good = fold(jnp.minimum, jnp.less(self.unlabelled(site).log, jnp.inf))
-            good &= (before * self.evidence(site)).sum().log() > -jnp.inf
-            if site.label is not None:
-                good &= is_code(site.label, chain.num_states)
-            return good | ~site.inside
+    def walk(self, emit: Callable[..., PyTree], *arrays: PyTree) -> tuple[PyTree, Ok]:
+        """The forward pass: what each site emits, given `predicted` and its part of `arrays`."""
 
-        parameters = [chain.initial.log, chain.transition.log]
-        if not isinstance(chain.evidence, Weights):
-            parameters += jax.tree.leaves(chain.evidence[:-1])
-        ok = self.map(fine, self.predicted).all()
-        for x in parameters:
-            ok &= ~jnp.isnan(x).any()
-        if chain.lengths is not None:
-            ok &= (chain.lengths >= 1) & (chain.lengths <= chain.shape[0])
-        return ok
+        def step(predicted: Message, inputs: tuple) -> tuple[Message, PyTree]:
+            site, *parts = inputs
+            return self.add(self.arrivals(site, predicted)), emit(site, predicted, *parts)
 
-    def cleared(self, x: Array, fill: float | None = None, ok: Any = True) -> Array:
-        """A result for each site, with `fill` past the length, and blank if the sequence is bad."""
-        is_path = jnp.issubdtype(x.dtype, jnp.integer)
-        inside = self.sites.inside.reshape(-1, *[1] * (x.ndim - 1))
-        x = jnp.where(inside, x, (MISSING if is_path else 0) if fill is None else fill)
-        return jnp.where(self.ok & ok, x, MISSING if is_path else jnp.nan)
+        initial = jnp.asarray(self.chain.initial.log)[:, None]
+        entries = self.blocks.entries(self._rule, initial, self._totals)
+        last, emitted = self.blocks.walk(step, entries, (self.sites, *arrays))
+        # An invalid or impossible site spoils all the messages after it.
+        return emitted, self.blocks.gather(largest(last) > -jnp.inf).all(0) & _is_valid(self.chain)
+
+    @cached_property
+    def _forward_pass(self) -> tuple[Messages, Ok]:
+        return self.walk(lambda site, predicted: predicted)
 
     @property
-    def log_total(self) -> Float[Array, ""]:
-        return jnp.where(self.ok, self.terms.sum(), -jnp.inf)
+    def predicted(self) -> Messages:
+        """The weight of each state given the data before its site, up to a factor."""
+        return self._forward_pass[0]
+
+    @property
+    def ok(self) -> Ok:
+        """Which sequences are not bad."""
+        return self._forward_pass[1]
+
+    @cached_property
+    def remaining(self) -> Messages:
+        """The weight of the data from each site on, given its state, up to a factor."""
+
+        def step(ahead: Message, site: Site) -> tuple[Message, Message]:
+            return (self.evidence(site) + self.add(self.departures(site, ahead)),) * 2
+
+        totals = None if self._totals is None else self._totals.swapaxes(0, 1)
+        ones = jnp.zeros((self.chain.num_states, 1), self.chain.dtype)
+        entries = self.blocks.entries(self._rule, ones, totals, reverse=True)
+        return self.blocks.walk(step, entries, self.sites, reverse=True)[1]
+
+    def following(self, x: PyTree) -> PyTree:
+        """At each site the next site's value, and 0 from the last site on."""
+
+        def of(x: Arrays) -> Arrays:
+            goes_on = jnp.expand_dims(self.sites.goes_on, range(1, x.ndim - 1))
+            return where(goes_on, self.blocks.following(x), 0)
+
+        return jax.tree.map(of, x)
+
+    @cached_property
+    def ahead(self) -> Messages:
+        """The next site's `remaining`."""
+        return self.following(self.remaining)
+
+    def term(self, site: Site, predicted: Message) -> Float[Arrays, " lanes"]:
+        """What the site and its bond onward add to the logarithm of the sum over all paths."""
+        evidence, scale = self.weighed(site)
+        onward = where(
+            site.goes_on[None], self.blocks.held(self.add(self.bond(site).log.swapaxes(0, 1))), 0
+        )
+        predicted = normalised(predicted)
+        value = self.add(predicted + evidence + onward) - self.add(predicted) + scale
+        return where(site.inside, value, 0)
+
+    @property
+    def log_total(self) -> Float[Array, "*batch"]:
+        """The logarithm of the sum over all paths. It has no derivative."""
+        # Fused with the work on the marginals, the terms would be stored before they are summed.
+        sites = lax.optimization_barrier((self.sites, lax.stop_gradient(self.predicted)))
+        total = self.blocks.sum(self.term, *sites)
+        total += self.add(jnp.asarray(self.chain.initial.log))
+        return lax.stop_gradient(where(self.ok, total, -jnp.inf))
+
+    def result(self, x: Arrays, fill: float | None = None, ok: Any = None) -> Arrays:
+        """(*batch, N, ...), with `fill` past each length, and blank for a bad sequence."""
+        past, blank = (MISSING, MISSING) if jnp.issubdtype(x.dtype, jnp.integer) else (0, jnp.nan)
+        good = self.blocks.spread(self.ok if ok is None else ok)
+
+        def cleared(x: Arrays) -> Arrays:
+            inside = jnp.expand_dims(self.sites.inside, range(1, x.ndim - 1))
+            x = where(inside, x, past if fill is None else fill)
+            return where(jnp.expand_dims(good, range(x.ndim - 1)), x, blank)
+
+        return self.blocks.join(jax.tree.map(cleared, x))

@@ -41,24 +41,6 @@ struct Leads {
   int flip, lead = 0;
 };
 
-// Interleaving the two halves of the rows four times transposes them.
-inline void transpose(Bytes* rows) {
-#pragma GCC unroll 4
-  for (int round = 0; round < 4; ++round) {
-    Bytes mixed[kByteLanes];
-#pragma GCC unroll 8
-    for (Index i = 0; i < kByteLanes / 2; ++i) {
-      const Bytes a = rows[i], b = rows[i + kByteLanes / 2];
-      mixed[2 * i] = Bytes{a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3],
-                           a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
-      mixed[2 * i + 1] = Bytes{a[8],  b[8],  a[9],  b[9],  a[10], b[10], a[11], b[11],
-                               a[12], b[12], a[13], b[13], a[14], b[14], a[15], b[15]};
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kByteLanes; ++i) rows[i] = mixed[i];
-  }
-}
-
 template <class T>
 class BinaryViterbi {
  public:

@@ -41,6 +41,16 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std:
 #endif
 }
 
+// Where huge pages are not to be had, mapping a stretch at once is cheaper than a fault a page.
+inline void map_pages([[maybe_unused]] void* data, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+  constexpr std::size_t kPage = 4096;
+  if (bytes >= 16 * kPage && std::align(kPage, kPage, data, bytes)) {
+    madvise(data, bytes / kPage * kPage, MADV_POPULATE_WRITE);
+  }
+#endif
+}
+
 // Working memory that only grows, and is not initialised.
 template <class T>
 class Scratch {

@@ -44,6 +44,11 @@ class ForwardBackward {
         first_(first) {}
 
   void run() {
+    for (Index lane = 0; job_.marginals && lane < group_.count; ++lane) {
+      const Piece& piece = group_.pieces[lane];
+      map_pages(job_.marginals[piece.row] + piece.first * group_.states(),
+                (piece.stop - piece.first) * group_.states() * sizeof(T));
+    }
     exponentiate_transition();
     go_forward();
     bool any_fine = false;
@@ -129,7 +134,9 @@ class ForwardBackward {
       }
       norms.exponent = Mask<V>{};
       record_seams(tile, stored, 2 * K, 0);
-      if (job_.causal && job_.marginals) write_marginals(tile, stored, 2 * K);
+      if (!job_.causal || !job_.marginals) continue;
+      for (Index i = 0; i < size; ++i) std::copy_n(stored + 2 * i * K, K, group_.evidence + i * K);
+      write(job_.marginals, tile, group_.evidence, K, false);
     }
     for (Index lane = 0; lane < group_.count; ++lane)
       sums(lane)[0] += std::log(double{norms.mantissa[lane]});
@@ -176,8 +183,8 @@ class ForwardBackward {
         pairs[i] = V{};
       }
       record_seams(tile, marginals, K, K);
-      if (job_.marginals) write_marginals(tile, marginals, K);
-      if (job_.pairs) write_pairs(tile, pairs_);
+      if (job_.marginals) write(job_.marginals, tile, marginals, K, false);
+      if (job_.pairs) write(job_.pairs, tile, pairs_, K * K, true);
       if (job_.initial) count_sites(tile, marginals);
       if (job_.symbols && group_.has_few_symbols()) count_few_symbols(tile, marginals, first, stop);
     }
@@ -197,24 +204,28 @@ class ForwardBackward {
     });
   }
 
-  void write_marginals(Index tile, const V* marginals, Index stride) const {
-    const Index K = group_.states();
+  // Writes `size` numbers for each site that is kept, or for each of its bonds.
+  void write(const Array<T>& results, Index tile, const V* values, Index size, bool bonds) const {
+    constexpr Index kWidth = sizeof(V) / sizeof(Number);
+    T* whole[kWidth]{};
     group_.kept(tile, [&](Index lane, Index step, Index site, Index sites) {
-      T* out = job_.marginals[group_.pieces[lane].row] + site * K;
-      for (Index i = 0; i < sites; ++i) {
-        for (Index k = 0; k < K; ++k) out[i * K + k] = T(marginals[(step + i) * stride + k][lane]);
+      T* out = results[group_.pieces[lane].row] + site * size;
+      sites = std::min(sites, group_.sequences[lane].length - bonds - site);
+      if (std::is_same_v<T, Number> && sites == kTile) {
+        whole[lane] = out;
+        return;
       }
+      for (Index i = 0; i < sites * size; ++i) out[i] = T(values[step * size + i][lane]);
     });
-  }
-
-  void write_pairs(Index tile, const V* pairs) const {
-    const Index size = group_.states() * group_.states();
-    group_.kept(tile, [&](Index lane, Index step, Index site, Index sites) {
-      T* out = job_.pairs[group_.pieces[lane].row] + site * size;
-      const Index bonds = std::min(sites, group_.sequences[lane].length - 1 - site);
-      for (Index i = 0; i < bonds * size; ++i)
-        out[i] = static_cast<T>(pairs[step * size + i][lane]);
-    });
+    if (std::none_of(whole, whole + kWidth, [](T* out) { return out; })) return;
+    for (Index first = 0; first < kTile * size; first += kWidth) {
+      V square[kWidth];
+      for (Index i = 0; i < kWidth; ++i) square[i] = values[first + i];
+      transpose(square);
+      for (Index lane = 0; lane < kWidth; ++lane) {
+        if (whole[lane]) std::memcpy(whole[lane] + first, &square[lane], sizeof(V));
+      }
+    }
   }
 
   void count_sites(Index tile, const V* marginals) {

@@ -7,6 +7,7 @@
 #include "posterior.h"
 #include "posterior_paths.h"
 #include "ranking.h"
+#include "ties.h"
 #include "viterbi.h"
 
 namespace bshmm {
@@ -17,6 +18,13 @@ void run(Call& call, std::string_view operation, bool flag) {
   if (operation == "viterbi") return viterbi<T>(call, flag);
   if (operation == "draw_best_path") return draw_best_path<T>(call, flag);
   if (operation == "draw_path") return draw_paths<T>(call);
+  if (operation == "log_best_paths") return log_best_paths<T>(call, flag);
+  if (operation == "best_paths_left") return best_paths_left<T>(call, flag);
+  if (operation == "path_entropy") return path_entropy<T>(call);
+  if (operation == "messages") return messages<T>(call, flag, false);
+  if (operation == "log_marginals") return messages<T>(call, false, true);
+  if (operation == "message_changes") return tangents<T>(call, flag, false);
+  if (operation == "weight_cotangents") return tangents<T>(call, flag, true);
   if (operation == "filter") return posterior<T>(call, true, false);
   if (operation == "smooth") return posterior<T>(call, false, flag);
   if (operation == "label_gains") return label_gains<T>(call, flag);

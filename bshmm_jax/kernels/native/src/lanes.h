@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "chain.h"
 
@@ -61,6 +62,30 @@ bool any(M mask) {
   return bits != 0;
 }
 
+template <std::size_t First, class V, std::size_t... I>
+V interleaved(V a, V b, std::index_sequence<I...> /*lanes*/) {
+  return V{(I % 2 ? b : a)[First + I / 2]...};
+}
+
+// Interleaving the two halves of a square's rows, once for each halving of its side, transposes it.
+template <class V>
+[[gnu::always_inline]] inline void transpose(V* rows) {
+  constexpr std::size_t kSide = sizeof(V) / sizeof(Lane<V>);
+  constexpr int kRounds = __builtin_ctz(kSide);
+#pragma GCC unroll 4
+  for (int round = 0; round < kRounds; ++round) {
+    V mixed[kSide];
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kSide / 2; ++i) {
+      const V a = rows[i], b = rows[i + kSide / 2];
+      mixed[2 * i] = interleaved<0>(a, b, std::make_index_sequence<kSide>{});
+      mixed[2 * i + 1] = interleaved<kSide / 2>(a, b, std::make_index_sequence<kSide>{});
+    }
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < kSide; ++i) rows[i] = mixed[i];
+  }
+}
+
 template <class V>
 struct Format {
   using Limits = std::numeric_limits<Lane<V>>;
@@ -87,7 +112,7 @@ V exponential(V x) {
   return x > kLeast ? series * scale : V{};
 }
 
-// out[k] is `add` over i of `times`(x[i], matrix[i * down + k * across]), four k at a time.
+// out[k] is `add` over i of `times`(x[i], matrix[i * down + k * across]), eight k at a time.
 template <class X, class V, class Times, class Add>
 [[gnu::always_inline]] inline void transform(const X& x, const V* matrix, Index size, Index down,
                                              Index across, X& out, Times times, Add add) {
@@ -101,6 +126,7 @@ template <class X, class V, class Times, class Add>
     for (int k = 0; k < width; ++k) out[first + k] = sums[k];
   };
   Index first = 0;
+  for (; first + 8 <= size; first += 8) columns(first, std::integral_constant<int, 8>{});
   for (; first + 4 <= size; first += 4) columns(first, std::integral_constant<int, 4>{});
   for (; first < size; ++first) columns(first, std::integral_constant<int, 1>{});
 }

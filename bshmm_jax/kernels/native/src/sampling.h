@@ -1,11 +1,11 @@
-// Random paths: of a Markov chain, and among the best paths of a chain with evidence.
+// Random numbers, and random paths of a Markov chain.
 #pragma once
 
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
-#include "binary_viterbi.h"
+#include "lanes.h"
 
 namespace bshmm {
 
@@ -104,142 +104,6 @@ void draw_states(Call& call) {
       path.set(site, state);
       if (site + 1 < length) weights = bond + ((bonds > 1 ? site : 0) * K + state) * K;
     }
-  });
-}
-
-// Draws uniformly among the best paths: each tie goes by the number of best paths behind it.
-template <class T, int Fixed>
-class TiedPaths {
- public:
-  struct Memory {
-    Scratch<T> scores;
-    Scratch<double> counts;
-  };
-
-  TiedPaths(const Sequence<T>& sequence, bool whole, Memory& memory)
-      : sequence_(sequence),
-        whole_(whole),
-        scores_(memory.scores.reserve(sequence.length * states())),
-        counts_(memory.counts.reserve(sequence.length * states())) {}
-
-  // Returns whether the sequence is valid and possible.
-  bool count() {
-    const Index K = states();
-    const T tolerance = tie_tolerance<T>(whole_);
-    PerState<T, Fixed> before(K), here(K);
-    PerState<double, Fixed> counts(K);
-    for (Index k = 0; k < K; ++k) before[k] = sequence_.initial[k], counts[k] = 1;
-    for (Index site = 0; site < sequence_.length; ++site) {
-      if (!sequence_.weigh(site, K, here) || !advance(before, here, K)) return false;
-      double most = 0, *ways = counts_ + site * K;
-      for (Index k = 0; k < K; ++k) {
-        scores_[site * K + k] = here[k];
-        most = std::max(most, ways[k] = counts[k]);
-      }
-      for (Index k = 0; (most > 1e100 || most < 1e-100) && k < K; ++k)
-        ways[k] = std::max(ways[k] / most, 1e-300);
-      for (Index k = 0; site + 1 < sequence_.length && k < K; ++k) {
-        const T* into = sequence_.bond(site) + k;
-        T best = here[0] + into[0];
-        for (Index i = 1; i < K; ++i) best = std::max(best, here[i] + into[i * K]);
-        const T least = least_tied(before[k] = best, tolerance);
-        counts[k] = 0;
-        for (Index i = 0; i < K; ++i) counts[k] += double(here[i] + into[i * K] >= least) * ways[i];
-      }
-    }
-    return true;
-  }
-
-  void trace_back(const Word* seed, Codes path) const {
-    const Index K = states();
-    PerState<T, Fixed> scores(K), odds(K);
-    int state = 0;
-    for (Index site = sequence_.length; site-- > 0;) {
-      const bool last = site + 1 == sequence_.length;
-      T best = -kInfinity<T>;
-      for (Index i = 0; i < K; ++i) {
-        scores[i] = scores_[site * K + i] + (last ? 0 : sequence_.bond(site)[i * K + state]);
-        best = std::max(best, scores[i]);
-      }
-      const T least = least_tied(best, tie_tolerance<T>(whole_));
-      int tied = 0;
-      for (int i = 0; i < K; ++i)
-        tied += scores[i] >= least, state = scores[i] >= least ? i : state;
-      if (tied > 1) {
-        const double* ways = counts_ + site * K;
-        double total = 0;
-        for (Index i = 0; i < K; ++i) total += scores[i] >= least ? ways[i] : 0;
-        for (Index i = 0; i < K; ++i) odds[i] = scores[i] >= least ? T(ways[i] / total) : 0;
-        state = draw(&odds[0], K, random_word(seed[0], seed[1], site));
-      }
-      path.set(site, state);
-    }
-  }
-
- private:
-  Index states() const { return Fixed ? Fixed : sequence_.states; }
-
-  const Sequence<T> sequence_;
-  bool whole_;
-  T* scores_;
-  double* counts_;
-};
-
-// The same in the whole numbers of binary_viterbi.h, with the rule for ties that seeds depend on.
-// On the way forward, `path` holds each site's state, or 2 where it copies the next site's.
-template <class T>
-bool draw_binary_path(const Sequence<T>& sequence, const Word* seed, std::int8_t* path) {
-  Leads leads(sequence);
-  const int flip = leads.flip;
-  double zero = 1, one = 1;  // the numbers of best paths into the two states
-  const auto draws_one = [&](Word word) {
-    return static_cast<T>(word >> 8) * T(0x1p-24) < static_cast<T>(one / (zero + one));
-  };
-  bool valid = true;
-  int lead = 0;
-  for (Index site = 0; site < sequence.length; ++site) {
-    valid &= is_code(leads.obs[site], 2) && (!leads.labels || is_code(leads.labels[site], 2));
-    lead = leads.at(site);
-    if (site + 1 == sequence.length) break;
-    path[site] = static_cast<std::int8_t>(2 - (lead > flip) - 2 * (lead < -flip));
-    if (std::abs(lead) == flip) {
-      if (draws_one(random_word(seed[0], seed[1], site)) == (lead > 0))
-        path[site] = static_cast<std::int8_t>(lead > 0);
-      const double total = zero + one;
-      zero = lead > 0 ? 1 : std::max(zero / total, 1e-300),
-      one = lead > 0 ? std::max(one / total, 1e-300) : 1;
-    }
-    const double counts[2] = {zero, one};
-    zero = counts[lead > flip], one = counts[lead >= -flip];
-  }
-  int state = lead != 0 ? lead > 0 : draws_one(random_word(~seed[0], ~seed[1], 0));
-  path[sequence.length - 1] = static_cast<std::int8_t>(state);
-  for (Index site = sequence.length - 1; site-- > 0;) {
-    state = (path[site] & 1) | (state & (path[site] >> 1));
-    path[site] = static_cast<std::int8_t>(state);
-  }
-  return valid;
-}
-
-template <class T>
-void draw_best_path(Call& call, bool whole) {
-  const Chain<T> chain(call);
-  const Array<Word> seeds = Array<Word>(call.argument({2})).needed();
-  const CodeArray paths = CodeArray(call.result({chain.sites})).needed();
-  chain.require_binary_if(whole);
-  with_two_states(chain.states, [&](auto fixed) {
-    using Paths = TiedPaths<T, fixed>;
-    const Index cost = 8 * call.rows() * chain.sites;
-    call.in_parallel<typename Paths::Memory>(call.rows(), cost, [&](auto& memory, Index row) {
-      if (call.ok(row) && whole && paths.is(ffi::S8) && fits_a_byte(chain[row])) {
-        call.ok(row) = draw_binary_path(chain[row], seeds[row], paths[row].narrow);
-      } else if (call.ok(row)) {
-        Paths best(chain[row], whole, memory);
-        call.ok(row) = best.count();
-        if (call.ok(row)) best.trace_back(seeds[row], paths[row]);
-      }
-      paths[row].clear(call.ok(row) ? chain.length(row) : 0, chain.sites);
-    });
   });
 }
 
