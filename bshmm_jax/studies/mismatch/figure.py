@@ -17,7 +17,13 @@ def draw(result: xr.Dataset) -> Figure:
     require_room(2 * rows * columns)
     size = max(8, 2.7 * columns), 5.6 * rows + 1
     figure, axes = plt.subplots(
-        2 * rows, columns, figsize=size, layout="constrained", sharex=True, squeeze=False
+        2 * rows,
+        columns,
+        figsize=size,
+        layout="constrained",
+        sharex=True,
+        sharey="row",
+        squeeze=False,
     )
     for row, column in np.ndindex(rows, columns):
         _panels(*axes[2 * row : 2 * row + 2, column], result.isel(eps=row, kind=column))

@@ -71,10 +71,11 @@ def _mark(ax: Axes, edges: list[np.ndarray], truth: tuple[float, float], title: 
 
 def _cut(ax: Axes, cut: xr.Dataset, h: np.ndarray, truth: tuple[float, float]) -> None:
     J = cut["J_assumed"].item()
-    ax.plot(h, 100 * _exact(h, J, truth), color="black", linewidth=1, label="no labels, exact")
+    ax.plot(h, 100 * _exact(h, J, truth), color="black", linewidth=1, label="no labels")
     percent_curve(ax, cut, "passive_error", color="black", marker="_", linestyle="none")
     for name in cut["strategy"].values:
-        percent_curve(ax, cut.sel(strategy=name), "error", markersize=3, **STRATEGY_STYLES[name])
+        style = STRATEGY_STYLES[name] | {"label": name}
+        percent_curve(ax, cut.sel(strategy=name), "error", markersize=3, **style)
     ax.set(xlabel="assumed $h'$", ylabel="wrong sites (%)", ylim=(0, None))
     ax.set_title(f"Error at $J'$ = {J:g}", loc="left", fontsize="medium")
     ax.legend(frameon=False, ncols=2, fontsize="x-small", loc="lower center")
