@@ -85,7 +85,9 @@ def test_the_main_way_through_in_firefox(recording, link, tmp_path):
         for keys in ("{0}", "{0}", "{1}u{0}", "{0}", "{0}"):
             position = int(heading(QUESTION)[1]) - FIRST_ROW
             given[position] = state = int(recording[position])
+            link.holding = True  # so that the row stays on the screen for all the keys
             firefox.type(keys.format(state + 1, 2 - state))
+            link.holding = False
         heading(QUESTION)
         firefox.type("grow 300\n")
         heading("^Row 300: ")

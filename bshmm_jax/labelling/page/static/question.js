@@ -63,9 +63,7 @@ export class Question {
   mark(anchor, head) {
     if (anchor === this.picked?.anchor && head === this.picked.head) return;
     this.picked = { anchor, head };
-    this.#present(0);
-    if (!this.layout.media) this.#shownSince = 0;
-    this.#render();
+    this.#present(0, this.layout.media ? Infinity : 0);
   }
 
   /** Jumps to some rows or, with null, back to the session's question. */
@@ -92,10 +90,10 @@ export class Question {
     };
   }
 
-  async #present(wait) {
+  async #present(wait, shownSince = Infinity) {
     const showing = ++this.#showings;
     const current = () => showing === this.#showings;
-    this.#shownSince = Infinity;
+    this.#shownSince = shownSince;
     this.row = null;
     this.loading = true;
     this.viewport.mark(this.selection);
