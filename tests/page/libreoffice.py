@@ -51,7 +51,8 @@ def main(program, profile):
         for line in sys.stdin:
             if line.startswith("open"):
                 path = Path(line.split()[1]).absolute()
-                options = properties(Hidden=True, **CSV)
+                # As a copy, or it would ask before saving over a file that has changed.
+                options = properties(Hidden=True, AsTemplate=True, **CSV)
                 book = desktop.loadComponentFromURL(path.as_uri(), "_blank", 0, options)
             else:
                 sort(book)

@@ -103,7 +103,7 @@ def test_a_label_file_that_libreoffice_sorts_loses_nothing(open_page, recording,
     libreoffice("open", path)
     given |= answer_truly(page, recording, 2)
     libreoffice("sort")  # its copy lacks the last two
-    expect(part(page, "alert")).to_contain_text("written back")
+    expect(part(page, "alert")).to_contain_text("had lost the latest answer for 2 rows")
     assert saved_labels() == given
     given |= answer_truly(page, recording, 1)
     assert saved_labels() == given

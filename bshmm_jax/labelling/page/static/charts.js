@@ -4,6 +4,8 @@ import { Figure, PAD, RIGHT } from "./figure.js";
 
 const LEFT = 76;
 const LANE = 15;
+const LEAST_CHANNEL = 56;
+const SYMBOL_LANE = 12;
 const MAX_NAMED_SYMBOLS = 12;
 
 /** A figure of a chart's stack, with the names of its lanes, top first, in the left margin. */
@@ -34,7 +36,9 @@ class ChannelStrip {
     const { node, figure } = strip(Bokeh, host, "channel", detailed ? named : [name], {
       y_axis_type: detailed && !symbols ? "linear" : null,
     });
+    this.height = Math.max(LEAST_CHANNEL, named.length * SYMBOL_LANE + 2 * PAD);
     if (detailed) {
+      node.style.height = `${this.height}px`;
       const caption = node.appendChild(element("div", { className: "caption" }, name));
       caption.style.left = `${LEFT + 2}px`;
     }
@@ -90,7 +94,8 @@ class StateStrip {
       y_range: new Bokeh.Range1d({ start: 0, end: this.top }),
       min_border_bottom: axisHeight,
     });
-    node.style.height = `${this.top * LANE + PAD + axisHeight}px`;
+    this.height = this.top * LANE + PAD + axisHeight;
+    node.style.height = `${this.height}px`;
     this.figure = figure;
     this.colours = names.map((_, state) => figure.colour(stateColour(state)));
     const [text, card, muted] = ["text", "card", "muted"].map(figure.colour);
@@ -160,14 +165,16 @@ class StateStrip {
 export class Chart {
   constructor(Bokeh, host, { channels, names, tickLines }, detailed) {
     host.replaceChildren();
-    host.parentNode.style.setProperty("--margins", `${LEFT}px ${RIGHT}px`);
     this.range = { start: 0, end: 1 };
     this.channels = (detailed ? channels : channels.slice(0, 1)).map(
       (channel) => new ChannelStrip(Bokeh, host, channel, detailed),
     );
     const axisHeight = 11 + 14 * tickLines;
     this.states = new StateStrip(Bokeh, host, names, axisHeight);
-    this.figures = [...this.channels, this.states].map((each) => each.figure);
+    const strips = [...this.channels, this.states];
+    this.figures = strips.map((each) => each.figure);
+    host.parentNode.style.setProperty("--margins", `${LEFT}px ${RIGHT}px`);
+    host.parentNode.style.setProperty("--least-height", `${strips.reduce((sum, each) => sum + each.height, 0)}px`);
     this.overlay = host.appendChild(element("div", { className: "overlay" }));
     this.overlay.style.cssText = `left: ${LEFT}px; right: ${RIGHT}px; bottom: ${axisHeight}px`;
     this.window = this.overlay.appendChild(element("div", { className: "window", hidden: true }));
