@@ -209,7 +209,7 @@ class Controller:
             int(axis.sites[last]),
             int(axis.sites[self._place(fields, "question")]) if asked else None,
         )
-        verb = "Saved" if self._session.path else "Taken"
+        verb = "Saved" if self._session.path else "Labelled"
         return {"done": f"{verb} {axis.rows_text(first, last)} as {axis.answer_name(state)}."}
 
     def _remove(self, fields: Fields) -> Reply:

@@ -24,7 +24,8 @@ class Demo:
     introduction = (
         "A noisy sensor feels the draught through a door, and a model guesses from it when the "
         "door is open. Look at the picture, and answer what you see. The page asks where an "
-        "answer mends most guesses: watch the true error fall faster than with random labels."
+        "answer mends most guesses: watch the true error fall faster than with random labels. "
+        "Nothing is kept when the demo ends."
     )
 
     def __init__(self, folder: Path, seed: int) -> None:

@@ -37,8 +37,11 @@ def named_sequences(axis: Axis) -> list[Place]:
     if count > _NAMED_SEQUENCES:
         evenly = np.arange(_NAMED_SEQUENCES // 2) * len(axis) // (_NAMED_SEQUENCES // 2)
         named = np.unique(axis.sequence_at(evenly))
-    rooms = np.diff(axis.edges[named], append=len(axis)).tolist()
-    return [_sequence(axis, i) | {"room": room} for i, room in zip(named, rooms, strict=True)]
+    rooms = np.diff(axis.edges[named], append=len(axis))
+    return [
+        _sequence(axis, index) | {"room": room}
+        for index, room in zip(named.tolist(), rooms.tolist(), strict=True)
+    ]
 
 
 def next_sequence(axis: Axis, place: int, direction: int) -> Place:
