@@ -11,6 +11,7 @@ from tests.page.link import PATIENCE, Link
 from tests.page.programs import program
 from tests.page.recording import arguments, controller_of, write_recording
 
+collect_ignore = ["firefox.py", "libreoffice.py", "screen.py"]  # they need more than `dev`
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 

@@ -17,10 +17,12 @@ pytestmark = MARKS
 
 def test_from_no_model_to_the_downloads_by_keyboard(recording, label, tab):
     page = tab(label("--names", ",".join(NAMES), "--media", "picture", "--budget", "40")[1])
-    question(page)
+    expect(part(page, "account")).to_contain_text("nothing is known of the error")
+    expect(part(page, "error")).not_to_contain_text("%")
     given = answer_truly(page, recording, 40)
     prompted(page, "The budget is spent")
     assert saved_labels() == given
+    expect(part(page, "account")).to_contain_text("of 8 random checks")
     page.get_by_role("button", name="Decoded table").focus()
     with page.expect_download() as download:
         page.keyboard.press("Enter")

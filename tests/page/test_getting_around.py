@@ -87,6 +87,7 @@ def test_the_end_of_the_budget_shows_when_to_stop_and_offers_to_go_on(open_page,
     prompted(page, "The budget is spent")
     expect(part(page, "change")).to_contain_text("The last")
     error = part(page, "error").text_content()
+    expect(part(page, "account")).to_contain_text(f"The expected error is {error}")
     expect(part(page, "curveLegend")).to_have_text(f"expected {error}")
     page.get_by_role("button", name="Go on for 2 more").click()
     given |= answer_truly(page, recording, 2)
