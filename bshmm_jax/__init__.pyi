@@ -54,6 +54,7 @@ from .models.general import CategoricalHMM as CategoricalHMM
 from .models.general import EmissionHMM as EmissionHMM
 from .models.general import GaussianHMM as GaussianHMM
 from .models.general import LogLikelihoodHMM as LogLikelihoodHMM
+from .models.stack import Stack as Stack
 from .selection.budgets import Selection as Selection
 from .selection.excerpts import Excerpt as Excerpt
 from .selection.excerpts import best_excerpt as best_excerpt

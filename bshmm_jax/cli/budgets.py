@@ -1,4 +1,4 @@
-"""How many labels a target takes, if the model is right."""
+"""How many labels a target takes."""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,9 +12,12 @@ from bshmm_jax.cli.reports import picture
 from bshmm_jax.files.words import as_number, counted
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.labelling.loop import LabellingLoop
+from bshmm_jax.labelling.stopping import Advice
+from bshmm_jax.models.stack import one_chain
 from bshmm_jax.selection.planning import Decoder, Planner
 
 _POINTS = 12
+_LEAST_ROUND = 5  # labels for each state
 
 
 def share_of(target: str) -> float:
@@ -29,21 +32,24 @@ def share_of(target: str) -> float:
 
 def expected_error(loop: LabellingLoop) -> Callable[[int], float]:
     """The share of wrong rows that the best batch of each size is expected to leave."""
+    if loop.learner.calibrates:  # no plan can tell what labels will teach, so this is a guess
+        now, labels = loop.estimate.expected_error, max(loop.when_to_stop().labels, 1)
+        return lambda size: now * (labels / (labels + size)) ** 0.5
     recording, estimate, batch = loop.recording, loop.estimate, loop.recording.whole
     data = batch.gather(recording.obs), batch.gather(estimate.labels), batch.lengths
-    decoder: Decoder = "sitewise" if loop.learner.decodes_sitewise else "map"
+    decoder: Decoder = "sitewise" if loop.learner.is_sitewise(estimate.fitted) else "map"
     planner = Planner(
-        Problem.of(estimate.fitted.model, *data),
+        Problem.of(one_chain(estimate.fitted.model), *data),
         decoder,
         None,
         ~batch.gather(loop.open_sites()),
         None,
     )
     errors = float(np.sum(np.asarray(planner.wrong), dtype=np.float64))
+    # A stack's best member plans, and the stack's own error is taken to fall in proportion.
+    scale = estimate.expected_error / errors if errors else 0
     return cache(
-        lambda size: (
-            max(errors - float(planner.plan(np.int32(size), True).removed), 0) / len(recording)
-        )
+        lambda size: scale * max(errors - float(planner.plan(np.int32(size), True).removed), 0)
     )
 
 
@@ -51,8 +57,21 @@ def _most(loop: LabellingLoop) -> int:
     return min(MAX_BUDGET, int(loop.open_sites().sum()))
 
 
+def _next_round(loop: LabellingLoop, share: float) -> int:
+    """With no model given, a round at most doubles the labels, since each round teaches."""
+    stopping, least = loop.when_to_stop(share), _LEAST_ROUND * loop.num_states
+    if stopping.advice in (Advice.MET, Advice.SHOWN):
+        return 0
+    guess = stopping.labels * (((stopping.expected_error or 0) / share) ** 2 - 1)
+    count = min(max(round(min(guess, stopping.labels)), least), _most(loop))
+    say(f"label these {counted(count, 'row')}, then run this again with them as --labels")
+    return count
+
+
 def needed(loop: LabellingLoop, error: Callable[[int], float], share: float) -> int:
     """The smallest budget that reaches `share`, with the audit's questions on top."""
+    if loop.learner.calibrates:
+        return _next_round(loop, share)
     low, high = -1, _most(loop)
     if error(high) > share:
         raise ValueError(

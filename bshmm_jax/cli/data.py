@@ -43,7 +43,8 @@ def decode(
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.cli.outputs import Output
     from bshmm_jax.files.segments import check_segments
-    from bshmm_jax.labelling.tables import decoded_table
+    from bshmm_jax.files.words import counted
+    from bshmm_jax.labelling.tables import decoded_table, loop_on
 
     targets = {
         "--out": (out, Output.DECODED),
@@ -53,8 +54,17 @@ def decode(
     recording = inputs.recording_of(source, knowledge, targets)
     if segments:
         check_segments(segments, recording.timeline)
-    loop = inputs.loop_of(source, recording, Asking(seed=seed))
-    reports.report(loop, knowledge.save_model, expected=True)
+    known = inputs.known_of(source, recording)
+    if recording.model is None and not (known.states >= 0).any():
+        raise ValueError(
+            "with no label, nothing tells which state has which name; run bshmm label, or fill in "
+            "the form of bshmm suggest, with these options, and give that file as --labels"
+        )
+    loop = loop_on(recording, known, seed=seed)
+    if recording.model is not None:
+        rows = counted(len(recording), "row")
+        say(f"the model expects {loop.expected_errors:,.1f} of {rows} to be wrong")
+    reports.report(loop, knowledge.save_model)
     if plot:
         reports.draw_chain(loop, plot)
     if segments:
@@ -89,17 +99,19 @@ def suggest(
 
     from bshmm_jax.cli import budgets, inputs, reports
     from bshmm_jax.cli.outputs import Output
+    from bshmm_jax.labelling.tables import loop_on
 
     share = None if target is None else budgets.share_of(target)
-    if target and asking.strategy not in (None, Strategy.optimal):
+    is_planned = target and knowledge.names is None
+    if is_planned and asking.strategy not in (None, Strategy.optimal):
         raise ValueError(
             "--target finds the smallest batch, so its strategy is optimal; leave --strategy out"
         )
     targets = {"--out": (out, Output.FORM), "--plot": (plot, Output.PICTURE)}
     recording = inputs.recording_of(source, knowledge, targets)
-    asking = asking._replace(strategy=Strategy.optimal) if target else asking
-    loop = inputs.loop_of(source, recording, asking)
-    reports.report(loop, knowledge.save_model)
+    asking = asking._replace(strategy=Strategy.optimal) if is_planned else asking
+    loop = loop_on(recording, inputs.known_of(source, recording), *asking)
+    reports.report(loop, knowledge.save_model, share)
     if target or plot:
         error = budgets.expected_error(loop)
         budget = budget if share is None else budgets.needed(loop, error, share)

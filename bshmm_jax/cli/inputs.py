@@ -2,7 +2,7 @@
 
 import bshmm_jax as bs
 from bshmm_jax.cli import outputs
-from bshmm_jax.cli.options import Asking, Knowledge, Source, say
+from bshmm_jax.cli.options import Knowledge, Source, say
 from bshmm_jax.cli.outputs import Output, Targets
 from bshmm_jax.files import Labels, NamedModel, Table, Timeline
 from bshmm_jax.files.labels import Known, merge, read_labels
@@ -12,8 +12,7 @@ from bshmm_jax.files.table import read_table
 from bshmm_jax.files.timeline import read_timeline
 from bshmm_jax.files.words import listed, name_key, quoted
 from bshmm_jax.files.writing import free_name
-from bshmm_jax.labelling.loop import LabellingLoop
-from bshmm_jax.labelling.tables import TableRecording, loop_on
+from bshmm_jax.labelling.tables import TableRecording
 
 
 def table_of(source: Source) -> tuple[Table, Timeline]:
@@ -95,7 +94,3 @@ def _check_inputs(source: Source, named: NamedModel) -> None:
 
 def known_of(source: Source, recording: TableRecording) -> Known:
     return merge(recording.table, label_files(source, recording.table), recording.names)
-
-
-def loop_of(source: Source, recording: TableRecording, asking: Asking) -> LabellingLoop:
-    return loop_on(recording, known_of(source, recording), *asking)

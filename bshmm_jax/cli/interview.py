@@ -24,6 +24,7 @@ from bshmm_jax.labelling.tables import loop_on, named_model
 
 _CONTEXT_ROWS = 4
 _CELL_WIDTH = 24
+_ANSWERS_BETWEEN_ACCOUNTS = 10
 # The page keeps questions ready, so that it need not wait for a refit.
 _AHEAD = 20
 
@@ -55,15 +56,14 @@ def leaving(session: Session, save_model: Path | None) -> Iterator[None]:
         if save_model:
             reports.save(named_model(session.loop), save_model)
     print(f"Added {counted(session.answered, 'answer')} to {session.path}.")
-    if len(session.log.audits):
-        say(str(session.loop.error_estimate))
+    say("\n".join(session.loop.when_to_stop().sentences()))
 
 
 class Interview:
     """Asks about one row at a time."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._model_name = session, "the given model"
+        self._session, self._told_at = session, 0
         self._observed = [session.table.column(name).name for name in session.recording.columns]
         self._console = Console(markup=False, emoji=False, highlight=False)
 
@@ -78,11 +78,11 @@ class Interview:
                 session.refresh()
             for notice in session.take_notices():
                 print(notice)
-            if self._model_name != session.view.model_name:
-                self._model_name = session.view.model_name
-                say(f"model: {self._model_name}")
             if session.answered == budget:
                 return
+            if session.answered >= self._told_at + _ANSWERS_BETWEEN_ACCOUNTS:
+                self._told_at = session.answered
+                say("\n".join(session.view.stopping.sentences()))
             if (question := session.question()) is None:
                 print("No row is left to ask about.")
                 return

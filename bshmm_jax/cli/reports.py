@@ -15,7 +15,6 @@ from bshmm_jax.files import NamedModel, Table, label_form, segments, write_model
 from bshmm_jax.files.atomic import replacing
 from bshmm_jax.files.words import counted, listed
 from bshmm_jax.labelling.fitting import Fitted
-from bshmm_jax.labelling.log import Asked
 from bshmm_jax.labelling.loop import LabellingLoop
 from bshmm_jax.labelling.replay import Point
 from bshmm_jax.labelling.tables import named_model
@@ -46,23 +45,13 @@ def write_segments(loop: LabellingLoop, out: Path) -> None:
     wrote(out, Output.SEGMENTS)
 
 
-def report(loop: LabellingLoop, save_model: Path | None, expected: bool = False) -> None:
-    """Says which model was chosen, and how wrong its decoding is."""
-    recording: Any = loop.recording
-    estimate = loop.estimate
-    if recording.model is None:
-        labels = int((estimate.labels >= 0).sum())
-        basis = (
-            f"chosen by {counted(labels, 'label')}"
-            if labels
-            else "with no labels yet, its states' names are a guess"
-        )
-        say(f"model: {estimate.fitted.name} ({basis})")
-    if expected:
-        wrong = estimate.doubt().sum(dtype=np.float64)
-        say(f"the model expects {wrong:,.1f} of {counted(len(recording), 'row')} to be wrong")
-    if loop.policy.audit or (estimate.log.asked == Asked.AUDIT).any():
-        say(str(loop.error_estimate))
+def report(loop: LabellingLoop, save_model: Path | None, target: float | None = None) -> None:
+    """Says which model was chosen, how wrong its decoding is, and whether to label on."""
+    stopping = loop.when_to_stop(target)
+    if loop.learner.calibrates and stopping.labels:
+        say(f"model: {loop.estimate.fitted.name} ({counted(stopping.labels, 'label')})")
+    if loop.learner.calibrates or loop.policy.audit or stopping.labels:
+        say("\n".join(stopping.sentences()))
     if save_model:
         save(named_model(loop), save_model)
 

@@ -17,6 +17,7 @@ from bshmm_jax.files.words import listed, quoted
 from bshmm_jax.files.writing import replacing
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, EmissionHMM, GaussianHMM
+from bshmm_jax.models.stack import Stack
 
 FORMAT = "bshmm-model"
 VERSION = 3
@@ -28,6 +29,7 @@ KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "categorical": (CategoricalHMM, CategoricalHMM.fields),
     "gaussian": (GaussianHMM, GaussianHMM.fields),
     "emission": (EmissionHMM, EmissionHMM.fields),
+    "stack": (Stack, Stack.fields),
 }
 Families = dict[str, type[Emission]]
 

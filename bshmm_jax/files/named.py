@@ -10,7 +10,8 @@ from jaxtyping import Shaped
 from bshmm_jax._arrays import index_dtype
 from bshmm_jax.files.table import Table
 from bshmm_jax.files.words import is_gap, listed, name_key, quoted, with_opposite, word_key
-from bshmm_jax.models.base import HMM, Model
+from bshmm_jax.models.base import HMM
+from bshmm_jax.models.stack import one_chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,7 @@ class NamedModel:
     """What a model file holds.
 
     Attributes:
-        model: The model.
+        model: A model or a stack.
         states: The name of each state.
         columns: The column that each channel was read from.
         symbols: For each channel, the name of each symbol; None for real-valued observations.
@@ -32,13 +33,13 @@ class NamedModel:
         ['out', 'in']
     """
 
-    model: Model
+    model: Any
     states: Sequence[str]
     columns: Sequence[str]
     symbols: Sequence[Sequence[str] | None] | None = None
 
     def __post_init__(self) -> None:
-        model = self.model
+        model = one_chain(self.model)
         channels = model.site_shape[0] if model.site_shape else 1
         check_words(self.states, "states")
         _check_count(self.states, "states", model.num_states, "states")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, Float
@@ -12,6 +13,7 @@ from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Posterior as Posterior
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee, single
+from bshmm_jax.models.stack import Stack, mixed
 
 
 def _averaged(model: Model | Committee, posterior: Posterior) -> Posterior:
@@ -20,8 +22,15 @@ def _averaged(model: Model | Committee, posterior: Posterior) -> Posterior:
     return Posterior(model.mean(posterior.marginals), model.log_mean(posterior.log_likelihood))
 
 
+@jax.jit
+def _of_stack(posteriors: list[Posterior], weights: Array, temperature: Array) -> Posterior:
+    marginals, logs = zip(*posteriors, strict=True)
+    mean = jnp.tensordot(weights, jnp.stack(logs), 1, precision="highest")
+    return Posterior(mixed(marginals, weights, temperature), mean)
+
+
 def smooth(
-    model: Model | Committee,
+    model: Model | Committee | Stack,
     obs: Any,
     *,
     labels: Any = None,
@@ -31,7 +40,8 @@ def smooth(
     """P(state at t | all observations and labels), by the forward-backward algorithm, in O(N K²).
 
     Args:
-        model: a model, or a committee for the mean of its members' marginals.
+        model: a model, or a committee or stack for the mean of its members' marginals. A stack has
+            no likelihood, and gives the weighted mean of its members' logarithms.
         obs: (..., N) or (..., N, D), where leading axes are a batch; or a list of sequences of
             unequal length. NaN is a gap, and so is MISSING.
         labels: (..., N), the states that are known, and MISSING or NaN elsewhere.
@@ -44,6 +54,11 @@ def smooth(
     >>> [round(p, 3) for p in posterior.marginals[:, 1].tolist()]
     [0.247, 0.331, 0.247]
     """
+    if isinstance(model, Stack):
+        given = {"labels": labels, "lengths": lengths, "schedule": schedule}
+        return _of_stack(
+            [smooth(x, obs, **given) for x in model.members], model.weights, model.temperature
+        )
     return _averaged(
         model, Problem.of(model, obs, labels, lengths, schedule).on_posterior(kernels.smooth)
     )

@@ -21,6 +21,7 @@ from bshmm_jax._arrays import (
 from bshmm_jax.labelling.log import Edits, edits_at, joined
 from bshmm_jax.labelling.questions import Policy
 from bshmm_jax.labelling.recording import Sites
+from bshmm_jax.models.stack import one_chain
 from bshmm_jax.selection.budgets import checked_cost, checked_exclude
 from bshmm_jax.selection.strategies import strategy_of
 
@@ -37,7 +38,7 @@ def checked_policy(
 
 def check_policy(policy: Policy, model: Any, mistakes: float | None) -> None:
     """Refuses at once what `select` would refuse only after someone has begun to answer."""
-    rule, strategy = strategy_of(policy.strategy, model), f"strategy {policy.strategy!r}"
+    rule, strategy = strategy_of(policy.strategy, one_chain(model)), f"strategy {policy.strategy!r}"
     if model is None and (rule.needs_binary or rule.needs_committee):
         needed = "a Committee" if rule.needs_committee else "the binary symmetric model"
         raise ValueError(f"{strategy} needs {needed}; give one, or leave the strategy out")

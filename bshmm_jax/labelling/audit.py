@@ -40,28 +40,43 @@ class ErrorEstimate(_Interval):
     All three are NaN until 8 audit questions have been answered. `str` says it in words.
 
     Attributes:
-        audits: the number of answers that it rests on.
-        forecast: the share that the model itself expects.
+        audits, wrong: the number of answers that it rests on, and of those decoded wrongly.
+        expected_error: the share that the model itself expects.
     """
 
     audits: int
-    forecast: float
+    wrong: int
+    expected_error: float
+    _unsure: int
+    _sites: int
 
     @classmethod
     def of(
-        cls, wrong: Bool[np.ndarray, " audits"], unsure: int, sites: int, forecast: float
+        cls, wrong: Bool[np.ndarray, " audits"], unsure: int, sites: int, expected_error: float
     ) -> Self:
         """Of all `sites`, only the `unsure` ones can be wrong."""
         n = len(wrong)
         interval = _interval(int(wrong.sum()), n, unsure) if n >= FEWEST_AUDITS else (math.nan,) * 3
         self = cls(*(value * unsure / sites for value in interval))
-        self.audits, self.forecast = n, forecast
+        self.audits, self.wrong, self.expected_error = n, int(wrong.sum()), expected_error
+        self._unsure, self._sites = unsure, sites
         return self
+
+    def needed_to_show(self, target: float, error: float) -> int | None:
+        """About how many more answers would put `high` under `target`, if this is the `error`."""
+        if self.high < target:
+            return 0
+        for more in np.unique(np.geomspace(1, max(self._unsure, 1), 200).astype(int)).tolist():
+            audits, left = self.audits + more, self._unsure - more
+            high = _interval(self.wrong + round(error * more), audits, left).high
+            if error < target and audits >= FEWEST_AUDITS and high * left / self._sites < target:
+                return more
+        return None
 
     @property
     def contradicts(self) -> bool:
-        """Whether the model's forecast lies outside the interval."""
-        return self.forecast < self.low or self.forecast > self.high
+        """Whether the expected error lies outside the interval."""
+        return self.expected_error < self.low or self.expected_error > self.high
 
     def __str__(self) -> str:
         if self.audits < FEWEST_AUDITS:
@@ -74,10 +89,9 @@ class ErrorEstimate(_Interval):
             f"{self.high:.1%}), from {self.audits:,} audit answers"
         )
         if self.contradicts:
-            verdict = "overconfident" if self.forecast < self.low else "underconfident"
-            text += (
-                f"; this contradicts the model's forecast of {self.forecast:.1%}: it is {verdict}"
-            )
+            verdict = "overconfident" if self.expected_error < self.low else "underconfident"
+            expected = f"the model's expected error of {self.expected_error:.1%}"
+            text += f"; this contradicts {expected}: it is {verdict}"
         return text
 
 

@@ -1,20 +1,23 @@
-"""Choosing a model by how well it foretells labels that it has not seen."""
+"""Stacking models by how well they foretell labels that they have not seen."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
-from bshmm_jax._arrays import MISSING, as_codes, as_sequences, per_site, real_sites
+from bshmm_jax._arrays import as_sequences
 from bshmm_jax.emissions.tempered import Tempered
-from bshmm_jax.labelling.candidates import Candidates, Labels
-from bshmm_jax.models.general import EmissionHMM
+from bshmm_jax.labelling.arguments import states_at
+from bshmm_jax.labelling.candidates import Candidates, Evidence, Shares
+from bshmm_jax.labelling.stacking import calibrating_temperature, losses, stacking_weights
+from bshmm_jax.labelling.stretches import Labels, Stretches
+from bshmm_jax.models.general import EmissionHMM, LogLikelihoodHMM
+from bshmm_jax.models.stack import Stack, mixed
 
-_POWERS = (1, 0.5, 0.2)
-_FOLDS = 4
-# No label costs more than one of this probability, since it may be the label that is wrong.
-_LEAST_PROBABILITY = 0.01
+_POWERS = (1, 0.3, 0.1)
+_TREES, _TREES_A_FOLD = 100, 30
 
 
 @dataclass(frozen=True)
@@ -22,23 +25,26 @@ class Choice:
     """What `choose_model` returns.
 
     Attributes:
-        name: the chosen candidate, in words.
+        stack: the mixture of the candidates, calibrated; decode with `bs.smooth`.
+        model, name: its best single member, and that in words.
         losses: for each candidate, its loss in nats at each label while that was held out.
+        weights: each candidate's weight in the stack.
     """
 
+    stack: Stack
     model: EmissionHMM
     name: str
     losses: dict[str, Float[np.ndarray, " labels"]]
+    weights: dict[str, float]
 
     @property
     def table(self) -> Any:
-        """The candidates in pandas, best first: the mean `loss` and its standard `error`."""
+        """The candidates in pandas, best first: mean `loss`, its standard `error`, and `weight`."""
         import pandas as pd
 
         losses = pd.DataFrame(self.losses)
-        table = pd.DataFrame(
-            {"loss": losses.mean(), "error": losses.sem(), "chosen": losses.columns == self.name}
-        )
+        columns = {"loss": losses.mean(), "error": losses.sem(), "weight": self.weights}
+        table = pd.DataFrame(columns).assign(chosen=lambda rows: rows.index == self.name)
         return (
             table.rename_axis("candidate")
             .reset_index()
@@ -46,57 +52,91 @@ class Choice:
         )
 
     def __repr__(self) -> str:
-        return f"Choice({self.name!r}, of {len(self.losses)} candidates)"
+        return f"Choice({self.name!r} and {len(self.stack.members) - 1} more in a stack)"
 
 
-def _title(maker: str, power: float) -> str:
-    return maker if power == 1 else f"{maker}, tempered by {power}"
+class Stacked(NamedTuple):
+    """A choice, with what it says of the recording that it was made on.
+
+    Attributes:
+        held_out: at each labelled row, the state that was decoded while its stretch was withheld.
+    """
+
+    choice: Choice
+    marginals: Shares
+    held_out: Int[np.ndarray, " rows"]
 
 
-def _tempered(model: EmissionHMM, power: float) -> EmissionHMM:
-    return model if power == 1 else model.with_emission_family(Tempered(model.emission, power))
+class _Member(NamedTuple):
+    """`held_out` are its marginals at the labelled rows, each from the fold that withheld it."""
+
+    name: str
+    evidence: Evidence
+    power: float
+    chain: LogLikelihoodHMM
+    held_out: Float[np.ndarray, "labelled K"]
+
+    def model(self) -> EmissionHMM:
+        family = self.evidence.family
+        family = family if self.power == 1 else Tempered(family, self.power)
+        return EmissionHMM.of_family(family, **vars(self.chain))
 
 
-def rebuilt(candidates: Candidates, name: str, labels: Labels) -> EmissionHMM | None:
-    """The candidate of that name, made from these labels."""
-    for maker, make in candidates.makers.items():
+def _evidence(candidates: Candidates, known: Stretches, trees: int) -> dict[str, Evidence]:
+    """Each candidate's by its name. The plain one to beat is first, and the trees' last."""
+    family, chances = candidates.features.grow(known, candidates.states, trees, candidates.seed)
+    log = np.log(chances / family.prior) * candidates.features.seen[:, None]
+    return {**candidates.plain(known), "trees on the context": Evidence(family, log)}
+
+
+def _members(candidates: Candidates, known: Stretches) -> Iterator[_Member]:
+    folds, whole = list(known.folds()), _evidence(candidates, known, _TREES)
+    fewer = [_evidence(candidates, candidates.stretches(x.learning), _TREES_A_FOLD) for x in folds]
+
+    def member(source: str, name: str, power: float, chain: LogLikelihoodHMM) -> _Member:
+        held_out = np.empty((len(known.rows), candidates.states))
+        for fold, evidence in zip(folds, fewer, strict=True):
+            marginals = candidates.marginals(chain, power * evidence[source].log, fold.decoding)
+            held_out[fold.held] = marginals[known.rows[fold.held]]
+        return _Member(name, whole[source], power, chain, held_out)
+
+    for source, evidence in whole.items():
+        chain = candidates.first_chain(known)
         for power in _POWERS:
-            if name == _title(maker, power):
-                return candidates.restored(_tempered(make(labels), power))
-    return None
+            chain = candidates.fitted_chain(chain, power * evidence.log, known.labels)
+            name = source if power == 1 else f"{source}, tempered by {power}"
+            yield member(source, name, power, chain)
+    prior = evidence.family.prior
+    no_memory = candidates.chain(prior, np.tile(prior, (len(prior), 1)))
+    yield member(source, f"{source}, with no chain", 1, no_memory)
 
 
-def chosen(candidates: Candidates, labels: Labels) -> Choice:
-    sites = np.flatnonzero(labels.ravel() >= 0)
-    answers = labels.ravel()[sites]
-    losses = {_title(m, p): np.zeros(len(sites)) for m in candidates.makers for p in _POWERS}
-    # The labels of an interval stay together, or each would give its neighbours away.
-    run = np.cumsum((np.diff(sites, prepend=-2) > 1) | (np.diff(answers, prepend=-1) != 0)) - 1
-    # Dealt out state by state, so that each fold leaves some labels of every state.
-    firsts = np.flatnonzero(np.diff(run, prepend=-1))
-    folds = (np.argsort(np.argsort(answers[firsts], kind="stable")) % _FOLDS)[run]
-    for fold in np.unique(folds):
-        held, fewer = folds == fold, labels.copy()
-        fewer.flat[sites[held]] = MISSING
-        for maker, make in candidates.makers.items():
-            model = make(fewer)
-            for power in _POWERS:
-                right = candidates.marginals(_tempered(model, power), fewer)[
-                    sites[held], answers[held]
-                ]
-                losses[_title(maker, power)][held] = -np.log(np.fmax(right, 0) + _LEAST_PROBABILITY)
-    name = plain = next(iter(losses))
-    if len(firsts) > 1:
-        by_run = {
-            title: np.bincount(run, loss) / np.bincount(run) ** 0.5
-            for title, loss in losses.items()
-        }
-        best = min(by_run, key=lambda title: by_run[title].mean())
-        lead = by_run[plain] - by_run[best]
-        name = best if lead.mean() > lead.std(ddof=1) / len(lead) ** 0.5 else plain
-    best_model = rebuilt(candidates, name, labels)
-    assert best_model is not None
-    return Choice(best_model, name, losses)
+def stacked(candidates: Candidates, labels: Labels) -> Stacked:
+    known = candidates.stretches(labels)
+    members, counts = list(_members(candidates, known)), 1 / known.sizes
+    right = np.array([x.held_out[np.arange(len(counts)), known.answers] for x in members])
+    favour = np.zeros(len(members))
+    # Trees know only the states that labels have shown, but are never quite sure.
+    favour[0], favour[-1] = 1 + 2 * (candidates.states - len(set(known.states))), 0.5
+    weights = stacking_weights(right, counts, favour)
+    kept, shares = [members[i] for i in np.flatnonzero(weights)], weights[weights > 0]
+    held_out = mixed([member.held_out for member in kept], shares, 1)
+    each = [candidates.marginals(x.chain, x.power * x.evidence.log, labels) for x in kept]
+    mixture = mixed(each, shares.tolist(), 1)
+    temperature = calibrating_temperature(held_out, known.answers, counts, mixture.max(1))
+
+    stack = Stack([candidates.restored(member.model()) for member in kept], shares, temperature)
+    names = [member.name for member in members]
+    choice = Choice(
+        stack,
+        stack.best,
+        kept[shares.argmax()].name,
+        dict(zip(names, losses(right), strict=True)),
+        dict(zip(names, weights.tolist(), strict=True)),
+    )
+    decoded = labels.copy()
+    decoded[known.rows] = held_out.argmax(1)
+    return Stacked(choice, mixed([mixture], [1], temperature), decoded)
 
 
 def choose_model(
@@ -106,18 +146,19 @@ def choose_model(
     num_states: int,
     *,
     lengths: Any = None,
-    channels: bool = False,
+    channels: bool | None = None,
     kind: str | None = None,
 ) -> Choice:
-    """The model whose states are the labels' states, among families, starts and temperings.
+    """Models whose states are the labels' states, mixed by how well they foretell the labels.
 
-    An unsupervised fit finds the clusters that explain the readings best, which need not be the
-    states that you mean. So each candidate is judged by four-fold cross-validation on the labels,
-    and the plain fit stays unless another beats it by a standard error. It runs on the host.
+    The candidates are plain families, and trees that see each site's neighbourhood, each as the
+    evidence of a chain at several temperings. Four-fold cross-validation, with a stretch of labels
+    as one label, gives their weights in the `stack` and its temperature. It runs on the host.
 
     Args:
         labels: (..., N), with MISSING or NaN where there is none; or None.
-        channels: whether the last axis of `obs` holds channels rather than sites.
+        channels: whether the last axis of `obs` holds channels rather than sites. A tall, narrow
+            array must say.
         kind: "symbols", "counts", "measurements", or "probabilities" from a classifier. By default
             whole numbers below 8 (or `num_states`) are symbols, channels that sum to 1 are
             probabilities, and anything else is a measurement.
@@ -126,17 +167,11 @@ def choose_model(
     >>> states = np.arange(400) // 50 % 2
     >>> obs = np.random.default_rng(0).normal(-2.0 * states)
     >>> labels = np.where(np.arange(400) % 37 == 0, states, bs.MISSING)
-    >>> model = bs.choose_model(jax.random.key(0), obs, labels, 2).model
-    >>> bool((bs.viterbi(model, obs) != states).mean() < 0.03)
+    >>> choice = bs.choose_model(jax.random.key(0), obs, labels, 2)
+    >>> bool((bs.viterbi(choice.model, obs) != states).mean() < 0.03)
     True
     """
     values, lengths = as_sequences(obs, "obs", lengths)
     candidates = Candidates(key, values, num_states, lengths, channels, kind)
-    shape, lengths = candidates.shape, candidates.lengths
-    given = (
-        np.full(shape, MISSING) if labels is None else per_site(labels, "labels", shape, lengths)
-    )
-    return chosen(
-        candidates,
-        np.array(as_codes(given, "labels", candidates.states, "state", real_sites(lengths, shape))),
-    )
+    given = states_at(labels, "labels", candidates.real, candidates.states)
+    return stacked(candidates, given[candidates.real.ravel()]).choice

@@ -11,6 +11,7 @@ from bshmm_jax._arrays import MISSING
 from bshmm_jax.labelling.learner import Estimate, Fitted, Learner
 from bshmm_jax.labelling.log import Asked, Entry, Log
 from bshmm_jax.labelling.questions import Policy
+from bshmm_jax.labelling.stopping import StoppingReport, when_to_stop
 
 
 class Round(NamedTuple):
@@ -86,6 +87,19 @@ class History:
             if self._estimate is None or self._estimate.log.rounds != log.rounds:
                 self._estimate, self.checkpoints = self._caught_up(log, self.of(log))
             return self._estimate
+
+    def when_to_stop(self, estimate: Estimate, target: float | None = None) -> StoppingReport:
+        """Every label counts, whether or not it was asked for, and an interval counts once."""
+        log, learner = estimate.log, self._learner
+        edits = log.edits[1:]
+        starts, made = np.unique(edits["first"], return_index=True)
+        # Answers to neighbouring questions are stored as an interval too.
+        sizes = np.where(edits["asked"] == Asked.NEVER, 1, edits["last"] - edits["first"] + 1)
+        added = np.bincount(made, sizes[made] * (log.labels[starts] >= 0), len(edits))
+        labels = np.append(0, added.cumsum())[np.cumsum([len(x.edits) for x in log.rounds])]
+        curve = {int(labels[x.rounds - 1]): x.point.expected_error for x in self.of(log)}
+        audit = learner.error_estimate(estimate)
+        return when_to_stop([*curve.items()], audit, calibrated=learner.calibrates, target=target)
 
     def _caught_up(self, log: Log, kept: list[Checkpoint]) -> tuple[Estimate, list[Checkpoint]]:
         rounds, fitted = len(log.rounds), kept[-1].fitted if kept else None

@@ -14,24 +14,23 @@ from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.labelling.audit import FEWEST_AUDITS, ErrorEstimate
 from bshmm_jax.labelling.log import Log
 from bshmm_jax.labelling.mistakes import allowing_mistakes
-from bshmm_jax.labelling.questions import Picks, Policy, best_of, best_sites
+from bshmm_jax.labelling.questions import Picks, Policy, best_of, best_sites, spread_by
 from bshmm_jax.labelling.recording import NO_SITES, Mask, Recording, Sites
 from bshmm_jax.models.base import Model
+from bshmm_jax.models.stack import Stack, one_chain
 from bshmm_jax.selection.gains import marginal_gain, overlap_gain
-from bshmm_jax.selection.strategies import strategy_of
+from bshmm_jax.selection.strategies import STRATEGIES, strategy_of
 
 Labels = Int[np.ndarray, " sites"]
 Marginals = Float[np.ndarray, "sites K"]
 
 _AUDIT_FOLDS = 4
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Fitted(NamedTuple):
-    """`details` is whatever else its learner wants to keep. It is never saved."""
-
     model: Any
     name: str = "the given model"
-    details: Any = None
 
 
 class Estimate(NamedTuple):
@@ -69,14 +68,11 @@ class Learner:
     mistakes: float | None = field(default=None, kw_only=True)
 
     decodes_sitewise: ClassVar[bool] = False
+    calibrates: ClassVar[bool] = False
 
     def fit(self, model: Any, log: Log, key: PRNGKeyArray) -> Fitted:
         """What follows `model`, the last round's."""
         return Fitted(model)
-
-    def refit(self, fitted: Fitted, labels: Labels) -> Fitted:
-        """The fit to fewer labels, where single labels can sway its parameters."""
-        return fitted
 
     def is_sitewise(self, fitted: Fitted) -> bool:
         """Whether each site is decoded as its likeliest state. A mixture has no one best path."""
@@ -107,7 +103,7 @@ class Learner:
         for fold in np.unique(folds):
             held = sites[folds == fold]
             fewer = np.where(np.isin(stretches, stretches[held]), np.int16(MISSING), labels)
-            decoded[folds == fold] = self.path(self.refit(fitted, fewer), fewer)[held]
+            decoded[folds == fold] = self.path(fitted, fewer)[held]
         return decoded
 
     def error_estimate(self, estimate: Estimate) -> ErrorEstimate:
@@ -126,6 +122,17 @@ class Learner:
         """At most `budget` sites, best first. One that is asked whatever its worth has NaN."""
         first, barred = self.first_questions(estimate, barred, budget), barred.copy()
         barred[first], budget = True, budget - len(first)
+        sites, worth = self._best_sites(estimate, barred, budget, policy)
+        return Picks(np.append(first, sites), np.append(np.full(len(first), np.nan), worth))
+
+    def _best_sites(self, estimate: Estimate, barred: Mask, budget: int, policy: Policy) -> Picks:
+        model, order = estimate.fitted.model, self.recording.order
+        if isinstance(model, Stack) and strategy_of(policy.strategy) is STRATEGIES["margin"]:
+            second, top = np.sort(estimate.marginals[order], 1)[:, -2:].T
+            score = (1 - top + second) / (1 if policy.cost is None else policy.cost[order])
+            phase = (1 + barred[order].sum()) * _GOLDEN_RATIO % 1  # far from earlier rounds'
+            places, worth = spread_by(score, ~barred[order], budget, phase)
+            return Picks(order[places], worth)
         sitewise, picks = self.is_sitewise(estimate.fitted), []
         from_path = strategy_of(policy.strategy).reads_path and not sitewise
         for index, batch in enumerate(self.recording.batches):
@@ -134,7 +141,7 @@ class Learner:
                 continue
             choose = partial(
                 allowing_mistakes(best_sites, self.mistakes),
-                estimate.fitted.model,
+                one_chain(model),
                 budget=count,
                 strategy=policy.strategy,
                 key=jax.random.fold_in(policy.key, 2 * index),  # 1 is for learning
@@ -145,14 +152,15 @@ class Learner:
             )
             sites, worth = self.recording.call(choose, batch, estimate.labels)
             picks.append(Picks(batch.rows.ravel()[sites], worth))
-        sites, worth = best_of(picks, budget)
-        return Picks(np.append(first, sites), np.append(np.full(len(first), np.nan), worth))
+        return best_of(picks, budget)
 
     def errors_removed(
         self, estimate: Estimate, questions: Picks, policy: Policy
     ) -> Float[np.ndarray, " questions"]:
         """The number of wrong sites that each answer is expected to correct."""
         model, sitewise = estimate.fitted.model, self.is_sitewise(estimate.fitted)
+        if isinstance(model, Stack):  # only at the site itself, since it has no one chain
+            return estimate.doubt()[questions.sites]
         counts_errors = ("sitewise" if sitewise else "map") in strategy_of(policy.strategy).decoders
         known = np.where(counts_errors and policy.cost is None, questions.worth, np.nan)
         if not np.isnan(known).any() or not isinstance(model, Model):

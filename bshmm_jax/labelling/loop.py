@@ -31,11 +31,13 @@ from bshmm_jax.labelling.log import CANT_TELL, NO_EDITS, Asked, Edits, Entry, Lo
 from bshmm_jax.labelling.questions import Picks, Policy, answered_fairly, next_questions
 from bshmm_jax.labelling.recording import NO_SITES, Mask, Recording, Sites
 from bshmm_jax.labelling.relearning import SWEEPS, learner_of
+from bshmm_jax.labelling.stopping import StoppingReport
 from bshmm_jax.labelling.stored_log import StoredLog
 from bshmm_jax.learning.parameters import Names
 from bshmm_jax.learning.priors import Prior
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
+from bshmm_jax.models.stack import Stack
 
 Index = tuple[np.ndarray, ...]
 
@@ -48,7 +50,7 @@ class LabellingLoop(StoredLog):
     host; under `jit` or `vmap`, compose `select`, `reveal` and `viterbi` instead.
 
     Args:
-        model: a model, or a committee, which decodes each site by its members' mean posterior.
+        model: a model; or a committee or stack, which decodes each site by its mean posterior.
         strategy: one of `select`'s; or "excerpt", for consecutive sites, by `best_excerpt`.
         labels: answers that are in hand already.
         exclude, cost: as for `select`.
@@ -73,7 +75,7 @@ class LabellingLoop(StoredLog):
 
     def __init__(
         self,
-        model: Model | Committee,
+        model: Model | Committee | Stack,
         obs: Any,
         *,
         strategy: str | Callable[..., Any] = "gain",
@@ -116,7 +118,7 @@ class LabellingLoop(StoredLog):
         *,
         labels: Any = None,
         lengths: Any = None,
-        channels: bool = False,
+        channels: bool | None = None,
         kind: str | None = None,
         key: PRNGKeyArray | None = None,
         strategy: str | Callable[..., Any] = DEFAULT_STRATEGY,
@@ -125,9 +127,10 @@ class LabellingLoop(StoredLog):
         audit: float = DEFAULT_AUDIT,
         states: Any = None,
     ) -> Self:
-        """A loop with no model given: after each round, `choose_model` picks one by the labels.
+        """A loop with no model given: after each round, `choose_model` stacks one by the labels.
 
-        The first questions cover the data, and each site is decoded as its likeliest state. The
+        The first questions cover the data, and later ones go to the stack's smallest margins. Any
+        other strategy scores its best member. Each site is decoded as its likeliest state. The
         arguments are those of `choose_model` and of the loop itself.
 
         >>> import numpy as np, bshmm_jax as bs
@@ -185,14 +188,14 @@ class LabellingLoop(StoredLog):
 
     @property
     def model(self) -> Any:
-        """The model or committee as it now stands."""
+        """The model, committee or stack as it now stands."""
         return self.estimate.fitted.model
 
     @property
     def decoded(self) -> Int[Array, "*batch N"]:
         """The present estimate of the states.
 
-        It is a MAP path; or for a committee and after `from_data`, each site's likeliest state.
+        It is a MAP path; or for a committee or a stack, each site's likeliest state.
         """
         return jnp.asarray(self.estimate.path.reshape(self.shape))
 
@@ -220,6 +223,22 @@ class LabellingLoop(StoredLog):
     def error_estimate(self) -> ErrorEstimate:
         """The share of wrong sites as the audit's answers show it, whatever the model expects."""
         return self.learner.error_estimate(self.estimate)
+
+    def when_to_stop(self, target: float | None = None) -> StoppingReport:
+        """The expected error, what the last labels gained, what the audit shows, and advice.
+
+        Args:
+            target: the share of wrong sites that is good enough; by default 2%.
+
+        >>> import bshmm_jax as bs
+        >>> loop = bs.LabellingLoop(bs.BinarySymmetricHMM(q=0.5, eps=0.1), [0, 1, 1, 0])
+        >>> loop.when_to_stop().sentences()[0]
+        'The expected error is 10.0% of the rows, if the model is right.'
+        """
+        if target is not None:
+            rule = "it is a share of the sites, between 0 and 1"
+            target = float(one_number(target, "target", lambda x: (x > 0) & (x < 1), rule))
+        return self.history.when_to_stop(self.estimate, target)
 
     def ask(self, budget: int = 1, *, min_worth: float | None = None) -> Index:
         """The next sites to label, best first, as an index: one array for each axis of `decoded`.

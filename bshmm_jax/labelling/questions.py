@@ -115,6 +115,23 @@ def best_sites(
     return Picks(np.ravel_multi_index(index, exclude.shape), worths)
 
 
+def spread_by(
+    score: Float[np.ndarray, " sites"], is_open: Mask, budget: int, phase: float
+) -> Picks:
+    """Open sites at even steps of the running sum of the scores' cubes, from `phase` of a step.
+
+    The very highest scores lie side by side, or in one kind of place, and teach the same thing.
+    """
+    weights, sites = np.where(is_open, score.astype(np.float64) ** 3 + 1e-12, 0), NO_SITES
+    while left := min(budget - len(sites), np.count_nonzero(weights)):
+        sums = weights.cumsum()
+        steps = (np.arange(left) + phase) / left * sums[-1]
+        sites = np.union1d(sites, np.searchsorted(sums, steps, "right"))
+        weights[sites] = 0
+    sites = sites[np.argsort(-score[sites], kind="stable")]
+    return Picks(sites, score[sites])
+
+
 def best_of(batches: Sequence[Picks], budget: int) -> Picks:
     """One budget's best picks among those of several batches."""
     if not batches:

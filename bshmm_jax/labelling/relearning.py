@@ -29,6 +29,7 @@ from bshmm_jax.learning.results import Fit
 from bshmm_jax.models.base import CHAIN, HMM, Model
 from bshmm_jax.models.committee import Committee, representative
 from bshmm_jax.models.data import Data
+from bshmm_jax.models.stack import one_chain
 
 SWEEPS = 50
 # A site is typical of a state if its probability is this share of the greatest at any site.
@@ -61,7 +62,7 @@ def learner_of(
     sweeps: int,
 ) -> Learner:
     """What `LabellingLoop`'s arguments on learning ask for."""
-    like = representative(model)
+    like = representative(model if learn or mistakes else one_chain(model))
     held = tuple(
         name for name in like.parameters_by_name() if name not in free_parameters(like, fixed)
     )

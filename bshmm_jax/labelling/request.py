@@ -7,6 +7,7 @@ from bshmm_jax.emissions import FAMILIES, Emission
 from bshmm_jax.emissions.base import options_of
 from bshmm_jax.emissions.categorical import Categorical
 from bshmm_jax.emissions.channels import Channels
+from bshmm_jax.emissions.context import Context
 from bshmm_jax.emissions.gaussian import Gaussian
 from bshmm_jax.emissions.linear import WithInputs
 from bshmm_jax.emissions.logistic_regression import LogisticRegression
@@ -20,7 +21,7 @@ from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, GaussianHMM
 
 _OF_ONE_COLUMN: dict[str, Any] = {
-    name: family for name, family in FAMILIES.items() if family not in (Channels, Tempered)
+    name: family for name, family in FAMILIES.items() if family not in (Channels, Context, Tempered)
 }
 _CHOICES = {"symmetric": BinarySymmetricHMM, **_OF_ONE_COLUMN}
 _PLAIN_MODELS = {Categorical: CategoricalHMM, Gaussian: GaussianHMM}

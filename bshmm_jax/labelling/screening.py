@@ -15,6 +15,7 @@ from bshmm_jax.files.table import Table
 from bshmm_jax.files.words import counted, listed, quoted
 from bshmm_jax.learning.outliers import outliers
 from bshmm_jax.models.base import HMM
+from bshmm_jax.models.stack import Stack
 
 _DRAWS = 1000
 # Nats below the least likely of a state's own draws: for a Gaussian, about 5 and 8 deviations.
@@ -116,6 +117,8 @@ def without_unexplained(
             f"{table.path}: the range of {listed(columns, 4)} is far narrower than any state of "
             f"the model; {remedy}"
         )
+    if isinstance(model, Stack):  # its other members may explain what this one does not
+        return obs, []
     unexplained = seen & (surprise > _UNEXPLAINED)
     if np.isnan(surprise).any():  # a value that the family does not take, such as -9999 as a count
         unexplained |= np.isnan(surprise) & _in_order(obs, sequences).any(1)

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from bshmm_jax._arrays import MISSING, BadValueError
-from bshmm_jax.labelling.audit import ErrorEstimate, audit_slots
-from bshmm_jax.labelling.history import Round
+from bshmm_jax.labelling.audit import audit_slots
 from bshmm_jax.labelling.learner import Estimate
 from bshmm_jax.labelling.log import CANT_TELL, NO_EDITS, Asked, Edits, Entry, Log, edits_at
 from bshmm_jax.labelling.loop import LabellingLoop
 from bshmm_jax.labelling.recording import Sites
+from bshmm_jax.labelling.stopping import StoppingReport
 
 
 class Question(NamedTuple):
@@ -31,8 +31,7 @@ class View(NamedTuple):
     confidence: Float[np.ndarray, " sites"]
     changed: int
     edits: int
-    error: ErrorEstimate
-    curve: list[Round]
+    stopping: StoppingReport
     model_name: str
 
 
@@ -225,9 +224,8 @@ class Session:
 
     def _viewed(self, now: Estimate, before: Int[np.ndarray, " sites"], edits: int) -> View:
         confidence, changed = np.maximum(1 - now.doubt(), 0), int((now.path != before).sum())
-        curve = [checkpoint.point for checkpoint in self.loop.history.of(now.log)]
-        error = self.loop.learner.error_estimate(now)
-        return View(now, now.path, confidence, changed, edits, error, curve, now.fitted.name)
+        stopping = self.loop.history.when_to_stop(now)
+        return View(now, now.path, confidence, changed, edits, stopping, now.fitted.name)
 
     def _entries(self) -> list[Entry]:
         return [entry for entry in self.log.entries if entry.author is self]

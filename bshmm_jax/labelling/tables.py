@@ -22,11 +22,14 @@ from bshmm_jax.inference.decoding import map_margin
 from bshmm_jax.labelling.candidates import Candidates, kind_of
 from bshmm_jax.labelling.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY, LabelsFirst
 from bshmm_jax.labelling.learner import Learner
+from bshmm_jax.labelling.log import Entry
 from bshmm_jax.labelling.loop import LabellingLoop
 from bshmm_jax.labelling.questions import Policy
 from bshmm_jax.labelling.recording import Batch, Recording, Sites
 from bshmm_jax.labelling.screening import without_outliers, without_unexplained
+from bshmm_jax.labelling.stopping import RECENT
 from bshmm_jax.labelling.stores import edits_of
+from bshmm_jax.models.stack import Stack
 
 MAX_STATES = 32
 MAX_ROW_STATE_PAIRS = 200_000_000
@@ -221,16 +224,22 @@ def loop_on(
         truth: to measure the error. Only rows that have one are asked about.
         learner: that of an earlier loop, to reuse its work.
     """
-    defaults = (DEFAULT_STRATEGY, DEFAULT_AUDIT) if recording.model is None else ("gain", 0.0)
+    model = recording.model
+    usual = DEFAULT_STRATEGY if model is None or isinstance(model, Stack) else "gain"
     policy = Policy(
-        str(strategy or defaults[0]),
+        str(strategy or usual),
         jax.random.key(seed),
-        defaults[1] if audit is None else audit,
+        DEFAULT_AUDIT * (model is None) if audit is None else audit,
         None if truth is None else truth == MISSING,
     )
     learner, names = learner or learner_for(recording, seed), recording.names
-    given = edits_of(known.answers, names)
-    return LabellingLoop.of_learner(learner, recording.model, len(names), policy, given, truth)
+    # Starting from the earlier answers shows what the later ones gained.
+    later = int(RECENT * len(known.answers)) if model is None and truth is None else 0
+    earlier = edits_of(known.answers[: len(known.answers) - later], names)
+    loop = LabellingLoop.of_learner(learner, model, len(names), policy, earlier, truth)
+    if later:
+        loop.append(Entry(edits_of(known.answers, names)))
+    return loop
 
 
 def named_model(loop: LabellingLoop) -> NamedModel:

@@ -15,6 +15,7 @@ from bshmm_jax.kernels import Schedule
 from bshmm_jax.models import diagnosis
 from bshmm_jax.models.base import HMM, Model
 from bshmm_jax.models.data import encoded, given
+from bshmm_jax.models.stack import Stack
 
 
 def _stacked(*leaves: Any) -> Any:
@@ -165,6 +166,11 @@ def representative(model: Any) -> Model:
             return x[0] if isinstance(x, np.ndarray) else jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
 
         return jax.tree.map(of_one, model.members)
+    if isinstance(model, Stack):
+        raise TypeError(
+            "this needs one chain, and a Stack mixes several; decode it with bs.smooth, or pass "
+            "one of stack.members, such as stack.best"
+        )
     if not isinstance(model, Model):
         raise TypeError(
             f"model must be one such as bs.BinarySymmetricHMM(q, eps), not {type(model).__name__}"

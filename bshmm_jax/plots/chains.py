@@ -16,6 +16,7 @@ from bshmm_jax._style import COLOURS, plain_text, tidy
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
 from bshmm_jax.models.data import given
+from bshmm_jax.models.stack import Stack, one_chain
 
 USUAL_SITES = 200
 MOST_SITES = 20_000
@@ -26,7 +27,7 @@ _STATE_COLOURS = ("#C9DFEE", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E
 
 
 def chain(
-    model: Model,
+    model: Model | Stack,
     obs: Any,
     *,
     labels: Any = None,
@@ -41,7 +42,8 @@ def chain(
 
     Frustrated domains are shaded. The gain is in errors: those that a label is expected to remove,
     at its own site too. All is computed on the whole sequence, however little of it is shown. The
-    four tracks are `ax.child_axes`.
+    four tracks are `ax.child_axes`. For a stack, the path is each site's likeliest state, and the
+    gain is the site's own.
 
     Args:
         obs: one sequence.
@@ -56,7 +58,10 @@ def chain(
     >>> [track.get_ylabel() for track in ax.child_axes]
     ['observed', 'state', 'posterior', 'gain']
     """
-    model = single(model, "plots.chain")
+    stack, model = (
+        model if isinstance(model, Stack) else None,
+        single(one_chain(model), "plots.chain"),
+    )
     obs = given(model, obs, None, None).obs
     if obs.ndim != 1 + len(model.site_shape):
         raise ValueError(f"obs has shape {obs.shape}, which is a batch; draw one sequence, obs[i]")
@@ -73,11 +78,14 @@ def chain(
         raise ValueError(f"queries holds {queries.dtype}; it must be true or false at each site")
     shown = _stretch(start, stop, length)
 
-    path = np.asarray(bs.viterbi(model, obs, labels=labels))
-    marginals = np.asarray(bs.smooth(model, obs, labels=labels).marginals)
-    frustrated = np.asarray(bs.map_margin(model, obs, labels=labels)) == 0
-    wrong = 1 - marginals[np.arange(length), path]
-    gain = np.asarray(bs.overlap_gain(model, obs, path, labels=labels)) / 2 + wrong
+    marginals = np.asarray(bs.smooth(stack or model, obs, labels=labels).marginals)
+    if stack:
+        path, frustrated, elsewhere = marginals.argmax(1), np.zeros(length, bool), np.zeros(length)
+    else:
+        path = np.asarray(bs.viterbi(model, obs, labels=labels))
+        frustrated = np.asarray(bs.map_margin(model, obs, labels=labels)) == 0
+        elsewhere = np.asarray(bs.overlap_gain(model, obs, path, labels=labels)) / 2
+    gain = elsewhere + 1 - marginals[np.arange(length), path]
     if shown is None:
         first = max(0, min(int(gain.argmax()) - USUAL_SITES // 2, length - USUAL_SITES))
         shown = _stretch(first, None, length)

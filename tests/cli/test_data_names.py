@@ -29,7 +29,7 @@ def test_rounds_of_suggest_lead_to_a_decoding_with_an_honest_error(bshmm, truth)
     for name in "1.csv", "2.csv":
         printed = bshmm(f"suggest {command} --budget 20")
         assert printed.out == bshmm(f"suggest {command} --budget 20").out
-        assert "too few audit answers" in printed.err
+        assert re.search("no labels yet|of 4 random checks", printed.err)
         form = columns(printed.out)
         assert len(form["row"]) == len(set(form["row"]) - asked) == 20
         assert sum(map(bool, form["audit"])) == 4
@@ -37,14 +37,22 @@ def test_rounds_of_suggest_lead_to_a_decoding_with_an_honest_error(bshmm, truth)
         answers = truth[np.array(form["row"], int) - FIRST_ROW]
         pd.DataFrame(form | {"label": answers}).to_csv(name, index=False)
         command += f" --labels {name}"
-    printed = bshmm(f"decode {command} --save-model chosen.json")
+    printed = bshmm(f"decode {command} --save-model chosen.json --plot chain.png")
     assert (columns(printed.out)["decoded"] != truth).mean() < 0.02
-    assert re.search(r"model: .*40 labels.*90% interval .* from 8 audit", printed.err, re.S)
+    assert re.search(r"40 labels.*last 16 labels.*8 random checks.*90%", printed.err, re.S)
+    assert not columns(bshmm(f"suggest {command} --target 20%").out).get("row")
+    assert len(columns(bshmm(f"suggest {command} --target 0.01%").out)["row"]) == 40
     again = bshmm("decode office.csv --obs Light --model-file chosen.json")
     assert (columns(again.out)["decoded"] != truth).mean() < 0.02
 
     curve = columns(bshmm(f"evaluate {command} --truth truth --strategy optimal --budget 5").out)
     assert (curve["labels"][-1], float(curve["error"][-1]) < 0.02) == ("5", True)
+
+
+@pytest.mark.slow
+def test_a_target_is_not_met_before_any_label(bshmm, truth):
+    printed = bshmm("suggest office.csv --obs light --names empty,occupied --target 90%")
+    assert len(columns(printed.out)["row"]) == 10
 
 
 @pytest.mark.slow
@@ -104,6 +112,7 @@ def test_info_names_the_back_end(bshmm):
     ("command", "cause"),
     [
         ("decode log.csv --obs motion --names out", "two states or more"),
+        ("decode log.csv --obs motion --names out,in", "with no label"),
         (f"decode {OPTIONS} --names out,in", "give either --names"),
         (f"suggest {OPTIONS} --target 150%", "not a share"),
         (f"label {OPTIONS} --out mine.csv --media note", "add --web"),

@@ -13,7 +13,8 @@ from tests import oracles
 from tests.emissions.families import CHAIN, EXAMPLES
 
 KEY = jax.random.key(0)
-EVERY = pytest.mark.parametrize("name", bs.emissions.FAMILIES)
+# Context is grown, not fitted, and reads ahead. It has tests of its own.
+EVERY = pytest.mark.parametrize("name", [x for x in bs.emissions.FAMILIES if x != "context"])
 
 
 def simulated(name, length):

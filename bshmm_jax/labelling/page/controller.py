@@ -149,7 +149,6 @@ class Controller:
             # In this order, so that no old view is ever called up to date.
             refitting, fits, view = session.refitting, session.fits, session.view
             self._notices = " ".join(session.take_notices()) or self._notices
-            expected = [(point.labels, point.expected_error) for point in view.curve]
             return {
                 "revision": self._revision,
                 "fits": fits,
@@ -159,11 +158,12 @@ class Controller:
                 "canUndo": session.can_undo,
                 "count": int((session.log.answers != MISSING).sum()),
                 "left": self._left(),
-                "expected": view.curve[-1].expected_error,
-                "account": [str(view.error)],
+                "expected": view.stopping.expected_error,
+                "account": view.stopping.sentences(),
                 "model": view.model_name,
                 "change": {"edits": view.edits, "rows": view.changed} if view.edits else None,
-                "curves": {"expected": expected} | (self._demo.curves if self._demo else {}),
+                "curves": {"expected": view.stopping.curve}
+                | (self._demo.curves if self._demo else {}),
             }
 
     def _view(self, fields: Fields) -> Reply:
