@@ -1,6 +1,7 @@
 """A log that is kept in a file, which is merged into it before each write."""
 
 import contextlib
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -51,7 +52,8 @@ class Store(ABC):
     def opened(self, log: Log) -> Iterator[Log]:
         """Yields `log` with what others have done to the file, and keeps other loops out."""
         with locked(self.path):
-            content, journal = _bytes_of(self.path), _bytes_of(self._journal)
+            content = _bytes_of(self.path)
+            journal = _bytes_of(self._journal) if os.access(self._journal, os.R_OK) else b""
             if (content, len(journal)) != (self._content, self._followed):
                 self._content = None  # so that a failure reads it again
                 log = self._merged(log, content, journal)
