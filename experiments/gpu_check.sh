@@ -10,7 +10,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-python3}
 if [ "${1-}" = --pack ]; then
   exec "$python" -m pip install --quiet --upgrade --no-deps --no-compile --target "$root/build/packages" \
-    absl-py chex jaxtyping lazy-loader msgspec optax packaging toolz typing-extensions wadler-lindig
+    absl-py jaxtyping lazy-loader msgspec optax packaging typing-extensions wadler-lindig
 fi
 [ $# -ge 1 ] || { sed -n 2,7p "$0" >&2; exit 2; }
 mkdir -p "$1" && out=$(cd "$1" && pwd) && : >"$out/report.txt" || exit 2
