@@ -18,8 +18,8 @@ from bshmm_jax.cli.outputs import Output
 from bshmm_jax.files.answers import AnswerFile
 from bshmm_jax.files.labels import DONT_KNOW
 from bshmm_jax.files.words import Lookup, counted, listed, printable
+from bshmm_jax.labelling.label_store import LabelFiles
 from bshmm_jax.labelling.session import Session
-from bshmm_jax.labelling.stores import LabelFiles
 from bshmm_jax.labelling.tables import loop_on, named_model
 
 _CONTEXT_ROWS = 4

@@ -53,7 +53,10 @@ def as_version_2(
         if name == "prior" and value:
             return {k: x if x is None else stored(array(x)) for k, x in value["fields"].items()}
         if name in ("lengths", "exclude", "cost", "states"):
-            return value and value["array"]
+            # Without lengths, a last axis of one is now a column.
+            rows, last = (1, 1, *array(value).shape)[-2:]
+            is_column = last == 1 < rows and header["options"]["lengths"] is None
+            return stored(array(value)[..., 0]) if is_column else value and value["array"]
         value = array(value).item() if isinstance(value, dict) else value
         return None if value == "a function" else bool(value) if name == "learn" else value
 

@@ -20,6 +20,7 @@ from bshmm_jax.files.words import Lookup, is_gap, name_key, quoted, with_opposit
 from bshmm_jax.files.writing import free_name
 from bshmm_jax.inference.decoding import map_margin
 from bshmm_jax.labelling.candidates import Candidates, kind_of
+from bshmm_jax.labelling.label_store import edits_of
 from bshmm_jax.labelling.labels_first import DEFAULT_AUDIT, DEFAULT_STRATEGY, LabelsFirst
 from bshmm_jax.labelling.learner import Learner
 from bshmm_jax.labelling.log import Entry
@@ -28,7 +29,6 @@ from bshmm_jax.labelling.questions import Policy
 from bshmm_jax.labelling.recording import Batch, Recording, Sites
 from bshmm_jax.labelling.screening import without_outliers, without_unexplained
 from bshmm_jax.labelling.stopping import RECENT
-from bshmm_jax.labelling.stores import edits_of
 from bshmm_jax.models.stack import Stack
 
 MAX_STATES = 32

@@ -73,6 +73,12 @@ def test_a_present_model_stands_in_for_a_subclass_of_hmm_in_version_1():
     assert_holds(bs.LabellingLoop.load(path, READINGS, model=model), HELD["subclass"])
 
 
+def test_a_column_that_version_1_took_for_many_sequences_keeps_its_answers():
+    loop = bs.LabellingLoop.load(FIXTURES / "loop_v1_column.npz", OBS[:, None])
+    assert np.flatnonzero(loop.labels >= 0).tolist() == [0, 1, 2, 3]
+    assert loop.curve[-1][:2] == (4, 8)
+
+
 def test_questions_that_were_out_when_version_1_was_saved_still_count_as_audits():
     loop, sites = bs.LabellingLoop.load(FIXTURES / "loop_v1_audit.npz", OBS), HELD["audit"]["asks"]
     loop.tell(sites, STATES[sites])
