@@ -50,7 +50,7 @@ class WithAnswers(Model):
             evidence=Weights(dense(chain.evidence).log + jnp.where(jnp.isnan(answers), 0, answers)),
         )
 
-    def with_order(self, order: Int[Array, " K"]) -> Self:
+    def with_order(self, order: Int[AnyArray, " K"]) -> Self:
         return self.unchecked(base=self.base.with_order(order))
 
     def emit(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Shaped[Array, "N ..."]:

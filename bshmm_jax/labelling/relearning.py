@@ -29,7 +29,7 @@ from bshmm_jax.learning.results import Fit
 from bshmm_jax.models.base import CHAIN, HMM, Model
 from bshmm_jax.models.committee import Committee, representative
 from bshmm_jax.models.data import Data
-from bshmm_jax.models.stack import one_chain
+from bshmm_jax.models.stack import Stack, one_chain
 
 SWEEPS = 50
 # A site is typical of a state if its probability is this share of the greatest at any site.
@@ -53,7 +53,7 @@ class Evidence(NamedTuple):
 
 
 def learner_of(
-    model: Model | Committee,
+    model: Model | Committee | Stack,
     recording: Recording,
     mistakes: float | None,
     learn: Any,
