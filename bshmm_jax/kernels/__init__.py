@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int8, PyTree, UInt32
 from bshmm_jax._arrays import is_traced, vary_like
 from bshmm_jax.kernels import derivatives, schedules
 from bshmm_jax.kernels.chain import AnyArray, Chain, Counts, Forward, Gains, Posterior
-from bshmm_jax.kernels.gain_table import GainTable
+from bshmm_jax.kernels.gain_table import GainTable, TrueStates
 from bshmm_jax.kernels.scan import (
     best_paths,
     detours,
@@ -162,16 +162,17 @@ def best_sites(
 
 
 def horizons(
-    scores: Chain, chain: Chain, path: Path | None, window: int, schedule: Schedule
+    scores: Chain, path: Path | None, truth: TrueStates, window: int, schedule: Schedule
 ) -> tuple[Array, Array]:
     """For planning: each site's horizon, as far as `window` can tell, and its leftward gain."""
-    return _run(planning.horizons, schedule, scores, chain, path, window=window)
+    operands = scores, path, truth
+    return _run(planning.horizons, schedule, *operands, differentiable=True, window=window)
 
 
 def onward_gains(
     scores: Chain,
-    chain: Chain,
     path: Path | None,
+    truth: TrueStates,
     leftward: Array,
     spans: Array,
     offsets: Array | None,
@@ -180,18 +181,11 @@ def onward_gains(
     schedule: Schedule,
 ) -> Float[Array, "*batch size"]:
     """A `GainTable`'s entries. With no `offsets`, each site's gain given the next with a span."""
-    return _run(
-        planning.onward_gains,
-        schedule,
-        scores,
-        chain,
-        path,
-        leftward,
-        spans,
-        offsets,
-        window=window,
-        size=size,
+    operands, options = (
+        (scores, path, truth, leftward, spans, offsets),
+        {"window": window, "size": size},
     )
+    return _run(planning.onward_gains, schedule, *operands, differentiable=True, **options)
 
 
 def priced_batch(

@@ -9,6 +9,13 @@ from jaxtyping import Array, Float, Int
 FORGOTTEN = 1e-6
 
 
+class TrueStates(NamedTuple):
+    """The posterior under which errors are expected. It is NaN for a bad sequence."""
+
+    marginals: Float[Array, "*batch N K"]
+    pairs: Float[Array, "*batch bonds K K"]
+
+
 class GainTable(NamedTuple):
     """Each site's onward gain given a label 1, 2, ... `spans` sites later, from `offsets` on.
 

@@ -5,7 +5,6 @@ gain that depends on the next label alone. All three are linear in the law of th
 under a committee they are the means of its members'.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,10 +18,8 @@ from bshmm_jax import kernels
 from bshmm_jax._arrays import AnyArray, is_traced
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Chain
-from bshmm_jax.kernels.gain_table import FORGOTTEN, GainTable
-from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee, each_member, mean_of_members
-from bshmm_jax.models.data import Data
+from bshmm_jax.kernels.gain_table import FORGOTTEN, GainTable, TrueStates
+from bshmm_jax.models.committee import Committee
 
 Sites = Float[Array, "*batch N"]
 Mask = Bool[AnyArray, "*batch N"]
@@ -38,26 +35,23 @@ class Decoding(NamedTuple):
     Attributes:
         scores: the chain that decodes.
         path: its MAP path, or None if each site gets its likeliest state.
-        data: as `truth` reads them.
+        truth: under a `committee`, each member's, on a leading axis.
         wrong: the chance that each site is decoded wrongly.
     """
 
     scores: Chain
     path: Int[Array, "*batch N"] | None
-    truth: Model | Committee
-    data: Data
+    truth: TrueStates
+    committee: Committee | None
     wrong: Sites
 
-    def under_each_truth(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        def under(model: Model) -> Any:
-            chain = model.weigh_chain(*self.data).in_logarithms()
-            return kernel(self.scores, chain, self.path, *arguments)
+    def onward_gains(self, *arguments: Any) -> Float[Array, "*batch size"]:
+        def under(truth: TrueStates) -> Array:
+            return kernels.onward_gains(self.scores, self.path, truth, *arguments)
 
-        return each_member(under, self.truth)
-
-    def onward_gains(self, leftward: Sites, *arguments: Any) -> Float[Array, "*batch size"]:
-        gains = self.under_each_truth(kernels.onward_gains, leftward, *arguments)
-        return mean_of_members(gains, self.truth)
+        if self.committee is None:
+            return under(self.truth)
+        return self.committee.mean(jax.vmap(under)(self.truth))
 
 
 class BatchGains(NamedTuple):
@@ -78,10 +72,14 @@ def horizons(
     decoding: Decoding, window: int, schedule: Schedule
 ) -> tuple[Int[Array, "*batch N"], Sites]:
     """The site from which a later label is independent of each site's; and the leftward gains."""
-    horizon, leftward = decoding.under_each_truth(kernels.horizons, window, schedule)
-    if isinstance(decoding.truth, Committee):
-        horizon = horizon.max(0)
-    return horizon, mean_of_members(leftward, decoding.truth)
+
+    def under(truth: TrueStates) -> tuple[Array, Array]:
+        return kernels.horizons(decoding.scores, decoding.path, truth, window, schedule)
+
+    if decoding.committee is None:
+        return under(decoding.truth)
+    horizon, leftward = jax.vmap(under)(decoding.truth)
+    return horizon.max(0), decoding.committee.mean(leftward)
 
 
 def _spans(horizon: Any, window: int) -> Any:

@@ -65,7 +65,7 @@ def checked_budget(budget: Any, shape: tuple[int, ...], pooled: bool) -> AnyArra
 def _for_sites(values: Any, name: str, shape: tuple[int, ...]) -> Any:
     array, lengths = as_sequences(values, name)
     if lengths is not None:
-        array = np.where(real_sites(lengths, array.shape), array, 1)
+        array = namespace(array).where(real_sites(lengths, array.shape), array, 1)
     if array.shape not in ((), shape[-1:], shape):
         raise ValueError(f"{name} has shape {array.shape}, but obs has sites of shape {shape}")
     return array

@@ -13,6 +13,7 @@ from bshmm_jax.inference.problem import Outcome, Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Chain
 from bshmm_jax.kernels.evidence import dense
+from bshmm_jax.kernels.gain_table import TrueStates
 from bshmm_jax.kernels.states import numbers
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee, single
@@ -65,8 +66,9 @@ class Plan(NamedTuple):
 
 @jax.jit
 def _wrong(
-    marginals: Float[Array, "*batch N K"], decoded: Array, ok: Bool[Array, "*batch"]
+    marginals: Float[Array, "*batch N K"], decoded: Array | None, ok: Bool[Array, "*batch"]
 ) -> Float[Array, "*batch N"]:
+    decoded = votes(marginals) if decoded is None else decoded
     wrong = jnp.where(numbers(marginals) == decoded[..., None], 0, marginals).sum(-1)
     return jnp.where(ok[..., None], wrong, jnp.nan)
 
@@ -79,10 +81,9 @@ def _allows(scores: Chain, chain: Chain) -> Bool[Array, "*batch"]:
         ours, theirs = jnp.broadcast_arrays(ours.log, theirs.log)
         return jnp.isneginf(ours) & (theirs > -jnp.inf)
 
-    steps = (
-        lost(scores.initial, chain.initial).any() | lost(scores.transition, chain.transition).any()
-    )
-    return ~(steps | lost(dense(scores.evidence), dense(chain.evidence)).any((-2, -1)))
+    bonds = jnp.atleast_1d(lost(scores.transition, chain.transition).any((-2, -1))).any(-1)
+    sites = lost(dense(scores.evidence), dense(chain.evidence)).any((-2, -1))
+    return ~(lost(scores.initial, chain.initial).any() | bonds | sites)
 
 
 def _decoding(problem: Problem, decoder: Decoder, truth: Any) -> tuple[Decoding, Schedule]:
@@ -102,16 +103,17 @@ def _decoding(problem: Problem, decoder: Decoder, truth: Any) -> tuple[Decoding,
         decoded = votes(problem.on_posterior(kernels.smooth).marginals)
         schedule = "blocked"  # the native kernels decode each site by the truth's own posterior
 
-    def wrong_under(member: Model) -> Outcome:
+    def under(member: Model) -> Outcome:
         chain = member.weigh_chain(*actual.data)
         (marginals, _), ok = kernels.smooth(chain, problem.schedule)
         if truth is not None:
             ok &= _allows(scores, chain)
-        return _wrong(marginals, votes(marginals) if decoded is None else decoded, ok), ok
+        states = TrueStates(marginals, kernels.pair_marginals(chain, problem.schedule)[0])
+        return (states, _wrong(marginals, decoded, ok)), ok
 
-    wrong = actual.mean(actual.run(wrong_under, _CANNOT_DECODE))
-    decoding = Decoding(scores, path, actual.model, actual.data, wrong)
-    return jax.lax.stop_gradient(decoding), schedule
+    states, wrong = actual.run(under, _CANNOT_DECODE)
+    committee = actual.model if isinstance(actual.model, Committee) else None
+    return Decoding(scores, path, states, committee, actual.mean(wrong)), schedule
 
 
 @jax.jit
@@ -136,7 +138,8 @@ class Planner:
         barred = checked_exclude(exclude, problem.shape)
         self._eligible = eligible_sites(problem.shape, *problem.data[1:], barred)
         self._cost, self._search_schedule = checked_cost(cost, problem.shape), problem.schedule
-        self._decoding, self._schedule = _decoding(problem, decoder, truth)
+        decoding, self._schedule = _decoding(problem, decoder, truth)
+        self._decoding = jax.lax.stop_gradient(decoding)
         self.wrong = self._decoding.wrong
         if window is None and is_traced(self.wrong):
             raise ValueError(
@@ -168,7 +171,8 @@ def errors_removed(
     """The errors that labels at exactly the sites of `mask` are expected to remove.
 
     It is exact, takes time in proportion to N, and is negative if the labels mislead the decoder
-    more than they help. The other arguments are those of `plan`.
+    more than they help. The other arguments are those of `plan`. It has derivatives in the truth,
+    for the sitewise decoder only by `jax.jacfwd`.
 
     >>> import bshmm_jax as bs
     >>> model, truth = bs.BinarySymmetricHMM(0.05, 0.2), bs.BinarySymmetricHMM(0.4, 0.2)

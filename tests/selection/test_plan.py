@@ -108,6 +108,22 @@ def test_under_another_truth_every_mask_is_exact_and_none_beats_the_plan(states,
         assert_allclose(plans.removed, bs.errors_removed(model, copies, plans.mask, **known), 1e-6)
 
 
+@pytest.mark.slow
+def test_the_derivative_of_the_errors_removed_in_the_truth():
+    model, obs, labels = case("binary", 1)
+    mask = (np.arange(SITES) % 3 == 1) & (labels < 0)
+
+    def removed(q):
+        truth = bs.BinarySymmetricHMM(q, 0.2)
+        return bs.errors_removed(model, obs, mask, truth=truth, labels=labels)
+
+    def exactly(q):
+        truth = bs.Committee([bs.BinarySymmetricHMM(q, 0.2)])
+        return removed_by_each_subset(model, obs, labels, "map", truth)[tuple(*mask.nonzero())]
+
+    assert_allclose(jax.grad(removed)(0.3), (exactly(0.301) - exactly(0.299)) / 0.002, 1e-3)
+
+
 def test_select_expects_its_gains_under_the_truth():
     model, obs, labels = case("binary", 0)
     rivals = [bs.BinarySymmetricHMM(0.3, 0.1), bs.BinarySymmetricHMM(0.02, 0.4)]

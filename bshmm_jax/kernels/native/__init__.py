@@ -20,7 +20,7 @@ from bshmm_jax.kernels.chain import (
     Weights,
 )
 from bshmm_jax.kernels.evidence import count_symbols
-from bshmm_jax.kernels.gain_table import GainTable
+from bshmm_jax.kernels.gain_table import GainTable, TrueStates
 from bshmm_jax.kernels.native.library import absence as absence
 from bshmm_jax.kernels.native.library import call
 
@@ -192,31 +192,32 @@ def links(chain: Chain) -> tuple[Float[Array, "*batch N"], Ok]:
     return _links(pairs), ok
 
 
-def _judged(scores: Chain, chain: Chain, path: Path | None) -> list[tuple[Any, int]]:
-    _, marginals, pairs, _ = _infer(chain, "marginals", "pairs")
-    return [*_operands(scores), (path, 1), (marginals, 2), (pairs, 3)]
+def _judged(scores: Chain, path: Path | None, truth: TrueStates) -> list[tuple[Any, int]]:
+    return [*_operands(scores), (path, 1), (truth.marginals, 2), (truth.pairs, 3)]
 
 
 def label_gains(scores: Chain, chain: Chain, path: Path) -> tuple[Gains, Ok]:
-    arguments, results = _judged(scores, chain, path), [(chain.shape[-1:], chain.dtype)] * 2
+    truth = TrueStates(*_infer(chain, "marginals", "pairs")[1:3])
+    arguments, results = _judged(scores, path, truth), [(chain.shape[-1:], chain.dtype)] * 2
     gain, wrong, ok = call("label_gains", chain.shape[:-1], arguments, results, scores.whole)
-    return Gains(gain, wrong, _links(arguments[-1][0])), ok
+    return Gains(gain, wrong, _links(truth.pairs)), ok
 
 
-def horizons(scores: Chain, chain: Chain, path: Path | None, *, window: int) -> tuple[Array, Array]:
-    arguments = [*_judged(scores, chain, path), (jnp.int32(window), 0)]
-    results = [(chain.shape[-1:], jnp.int32), (chain.shape[-1:], chain.dtype)]
-    horizon, leftward, _ = call("horizons", chain.shape[:-1], arguments, results, scores.whole)
+def horizons(
+    scores: Chain, path: Path | None, truth: TrueStates, *, window: int
+) -> tuple[Array, Array]:
+    arguments = [*_judged(scores, path, truth), (jnp.int32(window), 0)]
+    results = [(scores.shape[-1:], jnp.int32), (scores.shape[-1:], scores.dtype)]
+    horizon, leftward, _ = call("horizons", scores.shape[:-1], arguments, results, scores.whole)
     return horizon, leftward
 
 
 def onward_gains(
-    scores: Chain, chain: Chain, path: Path | None, *sites: Array | None, window: int, size: int
+    scores: Chain, path: Path | None, truth: TrueStates, *sites: Any, window: int, size: int
 ) -> Array:
-    arguments = [*_judged(scores, chain, path), *((x, 1) for x in sites)]
-    return call(
-        "onward_gains", chain.shape[:-1], arguments, [((size,), chain.dtype)], scores.whole
-    )[0]
+    arguments = [*_judged(scores, path, truth), *((x, 1) for x in sites)]
+    result = (size,), scores.dtype
+    return call("onward_gains", scores.shape[:-1], arguments, [result], scores.whole)[0]
 
 
 def priced_batch(

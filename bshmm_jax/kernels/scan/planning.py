@@ -4,12 +4,11 @@ Exact labels cut a chain, so the errors removed between consecutive labels i < j
 alone (Krause & Guestrin, 2009). They are the *leftward* gain of j, which it has with no label
 before it, and the *onward* gain of i given j. That stops changing once j is past i's *horizon*.
 
-`scores` decode and `chain` is true. `path` is the MAP path, or None for the sitewise decoder. A
-sequence ends on one more site, which is in state 0 for sure, so its end is a label like any other.
+`scores` decode, and `path` is their MAP path, or None for the sitewise decoder. A sequence
+ends on one more site, which is in state 0 for sure, so its end is a label like any other.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +19,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from bshmm_jax._arrays import vary_like
 from bshmm_jax.kernels.chain import Chain
 from bshmm_jax.kernels.evidence import dense
-from bshmm_jax.kernels.gain_table import FORGOTTEN
-from bshmm_jax.kernels.scan import posterior
+from bshmm_jax.kernels.gain_table import FORGOTTEN, TrueStates
 from bshmm_jax.kernels.scan.blocks import Scans, per_sequence
 from bshmm_jax.kernels.states import fold, lowest, numbers, pick, tied, toward
 
@@ -97,14 +95,14 @@ class _Stretch(NamedTuple):
 class _Sequence:
     """A decoder's and the truth's view of each bond. A subclass is one decoder."""
 
-    def __init__(self, scores: Chain, chain: Chain, scans: Scans) -> None:
-        (size,), states = chain.shape, chain.num_states
-        pairs, ok = posterior.pair_marginals(chain, scans=scans)
+    def __init__(self, scores: Chain, truth: TrueStates) -> None:
+        scores, (size, states) = lax.stop_gradient(scores), truth.marginals.shape
+        length = size if scores.lengths is None else scores.lengths
         self.sites = jnp.arange(size, dtype=jnp.int32)
-        self.length = jnp.where(ok, size if chain.lengths is None else chain.lengths, 0)
+        self.length = jnp.where(jnp.isnan(truth.marginals[0, 0]), 0, length)
         self.inside, self.tolerance = self.sites < self.length, scores.tolerance
-        self.eye = jnp.eye(states, dtype=chain.dtype)[None]
-        self.p = jnp.nan_to_num(posterior.smooth(chain, scans=scans)[0].marginals)
+        self.eye = jnp.eye(states, dtype=scores.dtype)[None]
+        self.p = _where(self.inside, truth.marginals, jnp.zeros_like(truth.marginals))
 
         evidence = jnp.asarray(dense(scores.evidence).log)
         if (labels := scores.labels) is not None:
@@ -115,9 +113,9 @@ class _Sequence:
 
         one_more = (0, 1), (0, 0), (0, 0)
         last, end = self.sites >= self.length - 1, self.eye[:, :1]
-        bonds = jnp.pad(jnp.broadcast_to(scores.transition.log, pairs.shape), one_more)
+        bonds = jnp.pad(jnp.broadcast_to(scores.transition.log, truth.pairs.shape), one_more)
         self.transition = _where(last, jnp.log(end), bonds)
-        pairs = jnp.pad(pairs, one_more)
+        pairs = jnp.pad(truth.pairs, one_more)
         total = fold(jnp.add, pairs)[..., None]
         law = pairs / jnp.where(total > 1e-30, total, 1)
         self.bonds = _Stretch(
@@ -177,8 +175,8 @@ class _Sequence:
 
 
 class _MapDecoding(_Sequence):
-    def __init__(self, scores: Chain, chain: Chain, path: Array, scans: Scans) -> None:
-        super().__init__(scores, chain, scans)
+    def __init__(self, scores: Chain, path: Array, truth: TrueStates) -> None:
+        super().__init__(scores, truth)
         self.path = jnp.maximum(path, 0).astype(jnp.int32)
 
     def total(self, scores: Array) -> Array:
@@ -234,8 +232,8 @@ class _MapDecoding(_Sequence):
 
 
 class _SitewiseDecoding(_Sequence):
-    def __init__(self, scores: Chain, chain: Chain, scans: Scans) -> None:
-        super().__init__(scores, chain, scans)
+    def __init__(self, scores: Chain, truth: TrueStates) -> None:
+        super().__init__(scores, truth)
         nowhere = jnp.zeros_like(self.inside)
         self.forward = self.since_label(nowhere)[0].scores[:, 0]
         self.backward = self._until_label(nowhere).scores[:, :, 0]
@@ -304,16 +302,15 @@ class _SitewiseDecoding(_Sequence):
         ]
 
 
-def _decoding(scores: Chain, chain: Chain, path: Any, scans: Scans) -> Any:
-    kind = _SitewiseDecoding if path is None else partial(_MapDecoding, path=path)
-    return kind(scores, chain, scans=scans)
+def _decoding(scores: Chain, path: Any, truth: TrueStates) -> _MapDecoding | _SitewiseDecoding:
+    return _SitewiseDecoding(scores, truth) if path is None else _MapDecoding(scores, path, truth)
 
 
 @per_sequence
 def horizons(
-    scores: Chain, chain: Chain, path: Any, *, scans: Scans, window: int
+    scores: Chain, path: Any, truth: TrueStates, *, scans: Scans, window: int
 ) -> tuple[Int[Array, " N"], Sites]:
-    decoding = _decoding(scores, chain, path, scans)
+    decoding = _decoding(scores, path, truth)
     horizon, leftward = decoding.horizons(window)
     return jnp.where(decoding.inside, horizon, 0), jnp.where(decoding.inside, leftward, 0)
 
@@ -321,8 +318,8 @@ def horizons(
 @per_sequence
 def onward_gains(
     scores: Chain,
-    chain: Chain,
     path: Any,
+    truth: TrueStates,
     leftward: Sites,
     spans: Int[Array, " N"],
     offsets: Int[Array, " N"] | None,
@@ -331,7 +328,7 @@ def onward_gains(
     window: int,
     size: int,
 ) -> Float[Array, " size"]:
-    decoding = _decoding(scores, chain, path, scans)
+    decoding = _decoding(scores, path, truth)
     sites, leftward = decoding.sites, jnp.append(leftward, 0)
     if offsets is None:
         following = jnp.minimum(sites + spans, decoding.length)
@@ -346,5 +343,5 @@ def onward_gains(
     def less_leftward(span: Array, table: Array) -> Array:
         return add(table, span, -_at(leftward, span)[:-1])
 
-    table = vary_like(jnp.zeros(size, chain.dtype), (leftward, spans))
+    table = vary_like(jnp.zeros(size, scores.dtype), (leftward, spans))
     return decoding.tabulate(add, lax.fori_loop(1, window + 1, less_leftward, table), window)
