@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import MISSING, is_traced, one_number
+from bshmm_jax._arrays import MISSING, one_number
 from bshmm_jax.inference.problem import Outcome, Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Chain, Gains
@@ -55,10 +55,7 @@ def checked_truth(problem: Problem, truth: Model | Committee | None) -> Problem:
                 f"{getattr(like, name)} and the model's is {getattr(model, name)}"
             )
     obs, labels = problem.arguments["obs"], problem.arguments["labels"]
-    actual = Problem.of(truth, obs, labels, problem.data.lengths, problem.schedule)
-    if not is_traced((actual.model, actual.data)):
-        actual.on_posterior(kernels.log_likelihood)  # names what the truth rules out
-    return actual
+    return Problem.of(truth, obs, labels, problem.data.lengths, problem.schedule)
 
 
 def map_gains(problem: Problem, truth: Problem) -> Gains:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from bshmm_jax import kernels
-from bshmm_jax._arrays import is_traced, parameter, require, whole_number
+from bshmm_jax._arrays import as_sequences, is_traced, parameter, require, whole_number
 from bshmm_jax.inference.problem import Outcome, Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.kernels.chain import Chain
@@ -181,6 +181,7 @@ def errors_removed(
     -0.98
     """
     problem = Problem.of(single(model, "errors_removed"), obs, labels, lengths, schedule, path=path)
+    mask = as_sequences(mask, "mask", problem.data.lengths)[0]
     mask = jnp.broadcast_to(checked_mask(mask, "mask", problem.shape), problem.shape)
     mask &= eligible_sites(problem.shape, *problem.data[1:], None)
     decoding, schedule = _decoding(problem, decoder, truth)
