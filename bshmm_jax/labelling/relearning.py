@@ -232,5 +232,5 @@ def relearned(
         labels = _labels(for_labels, model, evidence)
         return sample_committee(for_chain, model, obs, 1, labels=labels, sweeps=sweeps, **shared)[0]
 
-    members = jax.vmap(member)(jax.random.split(key, len(model)), model.members)
+    members = jax.vmap(member)(jax.random.split(key, len(model)), model.resampled(len(model)))
     return Committee(members)

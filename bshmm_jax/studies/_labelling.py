@@ -62,10 +62,10 @@ def errors_left(
     path = bs.viterbi(model, obs)
 
     def masks(name: str) -> Bool[Array, "budget N"]:
-        if name == "optimal":
+        strategy = name.removeprefix("spread_")
+        if STRATEGIES[strategy].planned:
             planner = Planner(Problem.of(model, obs, None, None), "map", WINDOW, None, None)
             return jax.lax.map(lambda budget: planner.plan(budget, False).mask, labels)
-        strategy = name.removeprefix("spread_")
         spread = None if strategy == name else True
         # A ranking serves every budget.
         score = bs.select(model, obs, 0, strategy=strategy, spread=spread, key=key).score

@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bshmm_jax as bs
+from bshmm_jax.cli.options import Strategy
+from bshmm_jax.selection.strategies import STRATEGIES
 from bshmm_jax import kernels
 from tests import oracles
 from tests.selection.test_gains import eq5
@@ -202,6 +204,12 @@ def test_fifty_labels_on_the_room_data(shared_data):
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         bs.select(MODEL, OBS, **{"budget": 1, **arguments})
+
+
+def test_the_commands_offer_every_strategy_for_one_model():
+    """They spell the names out, so that `--help` need not import JAX."""
+    offered = [name for name, s in STRATEGIES.items() if not (s.needs_committee or s.consecutive)]
+    assert list(Strategy) == offered
 
 
 def test_labels_that_the_papers_scheme_leaves_over_go_to_the_walls():
