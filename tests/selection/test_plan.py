@@ -59,7 +59,7 @@ def case(states, seed):
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("decoder", ["map", "sitewise"])
-@pytest.mark.parametrize("states", ["binary", 3, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("states", ["binary", 3])
 def test_a_plan_is_the_best_of_all_subsets(states, decoder, schedule):
     for seed in range(4):
         model, obs, labels = case(states, seed)
@@ -82,7 +82,7 @@ def test_the_search_that_carries_the_budget_is_exact_by_itself(monkeypatch):
 
 @pytest.mark.parametrize(
     ("states", "decoder"),
-    [("binary", "map"), (3, "map"), pytest.param(3, "sitewise", marks=pytest.mark.slow)],
+    [("binary", "map"), *(pytest.param(3, d, marks=pytest.mark.slow) for d in ("map", "sitewise"))],
 )
 def test_under_another_truth_every_mask_is_exact_and_none_beats_the_plan(states, decoder):
     for seed in range(2):

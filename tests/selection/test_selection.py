@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bshmm_jax as bs
+from bshmm_jax import kernels
 from bshmm_jax.cli.options import Strategy
 from bshmm_jax.selection.strategies import STRATEGIES
-from bshmm_jax import kernels
 from tests import oracles
 from tests.selection.test_gains import eq5
 
