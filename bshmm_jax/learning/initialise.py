@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from bshmm_jax._arrays import (
+    MISSING,
     AnyArray,
     BadValueError,
     as_sequences,
@@ -184,10 +185,10 @@ def _site(
 
 
 def _readings(like: Model, data: Data) -> np.ndarray:
-    """`obs` on the host, with NaN in place of padding and of what is not finite."""
+    """`obs` on the host, with NaN in place of padding, gaps and what is not finite."""
     shape, values = sites_shape(like, data.obs), np.asarray(data.obs)
     inside = np.reshape(real_sites(data.lengths, shape), (*shape, *[1] * len(like.site_shape)))
-    return np.where(inside & np.isfinite(values), values, np.nan)
+    return np.where(inside & np.isfinite(values) & (values != np.float32(MISSING)), values, np.nan)
 
 
 def _alphabet(like: Any, data: Data) -> int:

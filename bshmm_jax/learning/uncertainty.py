@@ -93,8 +93,8 @@ def _measured(problem: Problem, free: Free) -> _Curvature:
             f"{_MOST_PARAMETERS}; hold some with fixed="
         )
     model, arrays = problem.model, (problem.model, problem.data)
-    # Differences of the native gradient in float64 are as good as the scans' derivative of it, and
-    # far quicker. Their step suits only parameters whose constraint gives them a scale.
+    # Differences of the gradient in float64 are as good as its derivative, and compile three times
+    # sooner. Their step suits only parameters whose constraint gives them a scale.
     scaled = isinstance(model, BinarySymmetricHMM) or "real" not in {
         constraint_of(model, name) for name in free
     }
