@@ -17,7 +17,7 @@ from bshmm_jax.kernels.chain import Symbols
 from bshmm_jax.learning.objective import Method, Objective
 from bshmm_jax.learning.parameters import Names, family_names, only, require_update
 from bshmm_jax.learning.priors import Prior
-from bshmm_jax.learning.results import Fit, checked_tolerance, finished, recorded, reported
+from bshmm_jax.learning.results import Fit, checked_tolerance, recorded, reported
 from bshmm_jax.learning.tables import concentrations_of, counts_of, lifted, tables_of, with_tables
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
@@ -113,7 +113,7 @@ def baum_welch(
     start = Fit(model, jnp.zeros(max_steps, model.dtype), jnp.bool_(False), jnp.int32(0))
     state = start, jnp.full(_PATIENCE + 1, jnp.nan, model.dtype), jnp.ones(objective.batch, bool)
     fit, _, ok = lax.while_loop(unfinished, step, vary_like(state, (model, objective, tol)))
-    return finished(fit, ok), ok
+    return fit, ok
 
 
 def fit_em(
@@ -152,5 +152,4 @@ def fit_em(
     require_update(model, objective.free)
     limits = checked_tolerance(tol), whole_number(max_steps, "max_steps")
     fit, ok = baum_welch(problem.model, objective, *limits)
-    problem.require(ok)
-    return reported(fit, problem, objective.free, tol)
+    return reported(fit, ok, problem, objective.free, tol)

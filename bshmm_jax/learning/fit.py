@@ -215,4 +215,4 @@ def fit(
             "as well",
             "add data or labels",
         )
-    return reported(result, problem, objective.free, tol)
+    return reported(result, ok, problem, objective.free, tol)

@@ -17,7 +17,7 @@ from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.objective import Objective, observed_sites, total_log_likelihood
 from bshmm_jax.learning.parameters import Names, Unconstrained
 from bshmm_jax.learning.priors import Prior
-from bshmm_jax.learning.results import Fit, checked_tolerance, finished, recorded, reported
+from bshmm_jax.learning.results import Fit, checked_tolerance, recorded, reported
 from bshmm_jax.learning.tables import lifted
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
@@ -104,7 +104,7 @@ def _fit_gradient(
     fit = lax.while_loop(unfinished, step, vary_like(state, (model, objective, tol))).fit
     if batch_size is not None:
         fit = fit._replace(converged=is_level(jax.grad(loss)(fit.model)))
-    return finished(fit._replace(model=model_at(fit.model)), ok), ok
+    return fit._replace(model=model_at(fit.model)), ok
 
 
 def fit_gradient(
@@ -157,5 +157,4 @@ def fit_gradient(
         tol = _TOLERANCE if batch_size is None else _MINIBATCH_TOLERANCE
     settings = checked_tolerance(tol), optimizer, batch_size, whole_number(max_steps, "max_steps")
     fit, ok = _fit_gradient(problem.model, objective, key, *settings)
-    problem.require(ok)
-    return reported(fit, problem, objective.free, tol)
+    return reported(fit, ok, problem, objective.free, tol)

@@ -19,8 +19,7 @@ from bshmm_jax._arrays import (
     real_sites,
     whole_number,
 )
-from bshmm_jax._staging import compiled
-from bshmm_jax.emissions import dirichlet
+from bshmm_jax._staging import compiled, on_host_if_small
 from bshmm_jax.emissions.base import Emission, options_of
 from bshmm_jax.emissions.channels import Channels
 from bshmm_jax.emissions.scales import UNSCALED, Scales
@@ -90,18 +89,20 @@ def start(
     If its states are `lasting`, each is drawn anew with the chance `leaving`. Otherwise they follow
     one another as in the guess, which may be by turns.
     """
-    leaving = namespace(leaving).asarray(leaving, weights.dtype)
-    return _start(recipe, objective, weights, leaving, lasting)
+    return _start(recipe, objective, weights, _transition(weights, leaving, lasting))
+
+
+@on_host_if_small
+def _transition(weights: Float[AnyArray, "sites K"], leaving: Any, lasting: Any) -> AnyArray:
+    xp, states = namespace(weights), weights.shape[1]
+    pairs = weights[:-1].T @ weights[1:] + 1e-9
+    seen = 0.99 * pairs / pairs.sum(1, keepdims=True) + 0.01 / states
+    sticky = (1 - leaving) * xp.eye(states) + leaving / states
+    return xp.where(lasting, sticky, seen).astype(weights.dtype)
 
 
 @compiled
-def _start(
-    recipe: Recipe, objective: Objective, weights: Array, leaving: Array, lasting: Array
-) -> Model:
-    states = recipe.states
-    seen = dirichlet.normalised(weights[:-1].T @ weights[1:], 1 / states)
-    sticky = (1 - leaving) * jnp.eye(states) + leaving / states
-    transition = jnp.where(lasting, sticky, 0.99 * seen + 0.01 / states)
+def _start(recipe: Recipe, objective: Objective, weights: Array, transition: Array) -> Model:
     return recipe.model(objective.obs, weights, transition, objective.scales)
 
 

@@ -56,12 +56,6 @@ def recorded(fit: Fit, model: Any, log_likelihood: Array, converged: Array) -> F
     return Fit(model, history, converged, fit.steps + 1)
 
 
-def finished(fit: Fit, ok: Bool[Array, "*batch"]) -> Fit:
-    """A loop's last state as a result, which is blank if the data were bad."""
-    history = jnp.where(ok.all(), fit.log_likelihoods, -jnp.inf)
-    return Fit(blanked(fit.model, ok), history, fit.converged & ok.all(), fit.steps)
-
-
 def checked_tolerance(tol: Any) -> Any:
     return one_number(tol, "tol", lambda x: x >= 0, "a tolerance is 0 or more")
 
@@ -113,8 +107,15 @@ def _doubts(fit: Fit, data: Data, sequences: int, free: Free) -> Iterator[tuple[
         )
 
 
-def reported(fit: Fit, problem: Problem, free: Free, tol: Any) -> Fit:
-    """`fit` in the data's own units, with a warning for each doubt unless `tol` is 0."""
+def reported(fit: Fit, ok: Bool[Array, "*batch"], problem: Problem, free: Free, tol: Any) -> Fit:
+    """`fit` in the data's own units, with a warning for each doubt unless `tol` is 0.
+
+    Bad data raise an error, or if they are traced, leave the fit blank.
+    """
+    problem.require(ok)
+    if is_traced(ok):
+        history = jnp.where(ok.all(), fit.log_likelihoods, -jnp.inf)
+        fit = Fit(blanked(fit.model, ok), history, fit.converged & ok.all(), fit.steps)
     fit = fit._replace(model=problem.restored(fit.model))
     if not is_traced(fit) and tol > 0:
         for doubt in _doubts(fit, problem.data, math.prod(problem.shape[:-1]), free):

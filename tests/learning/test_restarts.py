@@ -181,3 +181,23 @@ def test_bic_counts_free_parameters_and_observed_sites():
 def test_bad_settings_are_named(kind, obs, options, message):
     with pytest.raises(ValueError, match=message):
         bs.fit(KEY, kind, obs, **options)
+
+
+@pytest.mark.slow
+def test_no_learner_multiplies_in_low_precision_or_adds_by_a_scatter():
+    """On a GPU the first keeps 10 bits, and the second sums in any order."""
+    model = bs.GaussianHMM(np.full(3, 1 / 3), np.full((3, 3), 1 / 3), np.arange(3), np.ones(3))
+
+    def learn(obs, labels):
+        return (
+            bs.fit(KEY, bs.GaussianHMM, obs, states=3, labels=labels),
+            bs.sample_committee(KEY, model, obs, 2, labels=labels),
+        )
+
+    lines = jax.jit(learn).lower(np.ones(50), np.ones(50, int)).as_text().splitlines()
+    products = [line for line in lines if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    scatters = [i for i, line in enumerate(lines) if "stablehlo.scatter" in line]
+    for i in scatters:
+        assert "unique_indices = true" in lines[i] or "stablehlo.add" not in lines[i + 2]
