@@ -63,11 +63,16 @@ def test_the_widget_keeps_its_answers_across_a_restart_of_the_kernel(notebook, r
     part(page, "prompt").click()
     expect(part(page, "alert")).to_contain_text("kernel is not answering")
     run_the_cell_and_answer()
+    for item in ("Settings", "Theme", "JupyterLab Dark"):
+        page.locator(".lm-MenuBar, .lm-Menu").get_by_text(item, exact=True).click()
+    expect(page.locator(".bshmm")).to_have_css("color-scheme", "dark")
+    part(page, "prompt").click()
+    given |= answer_truly(page, recording, 1, first_row=0)
 
     obs = bs.files.read_table("trace.csv").numbers("current")
     labels = bs.LabellingLoop.load("loop.npz", obs).labels.tolist()
     assert {site: labels[site] for site in range(ROWS) if labels[site] >= 0} == given
-    assert len(given) == 6
+    assert len(given) == 7
     expect(page.locator(".jp-CodeCell")).to_have_count(1)  # the keys did not reach the notebook
 
 
