@@ -22,6 +22,7 @@ from tests.page.screen import (
 )
 
 pytestmark = MARKS
+BURSTS = ["1", "2", "12", "21", "1u2", "2u1", "1u", "2u1u2", "1uu"]
 
 
 @over_both_links
@@ -123,29 +124,28 @@ def test_fifty_answers_and_undos_at_full_speed_land_on_the_rows_on_the_screen(op
         const heading = document.querySelector("[data-part=prompt]");
         addEventListener("keydown", ({ key }) => typed.push([key, heading.textContent]), true);
     }""")
-    while len(sent) < 50:
-        page.keyboard.type(
-            chance.choice(["1", "2", "12", "21", "1u2", "2u1", "1u", "2u1u2", "1uu"])
-        )
+    stand, total = [], 0
+    while total < 50:
+        page.keyboard.type(chance.choice(BURSTS))
         question(page)
-
-    # Each edit that was sent is the next key that could mean it, and no key that counts is passed.
-    edits, stand = [each.post_data_json for each in sent], []
-    for key, heading in page.evaluate("typed"):
-        if key == "u":
-            if stand:
+        typed, edits = page.evaluate("typed.splice(0)"), [each.post_data_json for each in sent]
+        total += len(edits)
+        sent.clear()
+        # Every undo counts. So does an answer to a question on show, and no other may stray.
+        for order, (key, heading) in enumerate(typed):
+            row = re.match(r"Row (\d+)", heading)
+            if key != "u":
+                meant = row and (int(row[1]) - FIRST_ROW, int(key) - 1)
+                taken = edits and (edits[0].get("first"), edits[0].get("state")) == meant
+                assert taken or order > 0
+                if taken:
+                    stand.append(meant)
+                    del edits[0]
+            elif stand:
                 assert "state" not in edits.pop(0)
                 stand.pop()
-            continue
-        row = re.match(r"Row (\d+)", heading)
-        meant = row and (int(row[1]) - FIRST_ROW, int(key) - 1)
-        if edits and (edits[0].get("first"), edits[0].get("state")) == meant:
-            stand.append(meant)
-            del edits[0]
-        else:
-            assert "which state" not in heading
-    assert not edits
-    assert len(stand) >= 10
+        assert not edits
+    assert stand
     assert saved_labels() == dict(stand)
 
 

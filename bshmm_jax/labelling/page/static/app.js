@@ -59,6 +59,7 @@ export class App {
     for (const figure of this.#figures) figure.view?.remove();
     this.curve = new Curve(this.Bokeh, this.parts.curve, this.parts.curveLegend);
     this.#figures = [...this.viewport.build(), this.curve.figure];
+    if (this.state) this.question.bringIntoView(GLANCE); // the new charts are empty
     await Promise.all(this.#figures.map((figure) => figure.show()));
     this.viewport.show();
     if (this.state) this.#draw(this.state);
