@@ -184,7 +184,7 @@ def _exactly(
         (later, far), following = lax.scan(back, start, (positions, sites, each), reverse=True)
         return later.max(0), jnp.concatenate([starts_at(later, far, 0)[None], following])
 
-    def solve(entries: Array, sites: Candidate, each: Array, budget: Int[Array, ""]) -> Batch:
+    def solve(budget: Int[Array, ""], entries: Array, sites: Candidate, each: Array) -> Batch:
         (best, bound), (following, _) = jax.vmap(
             lambda share: search(entries, sites._replace(slack=share * sites.slack), each)
         )(jnp.arange(2))
@@ -205,5 +205,5 @@ def _exactly(
     batch = () if pooled else spans.shape[:-1]
     arrays = entries, Candidate(worth, spans, offsets, gains.slack), each
     rows = jax.tree.map(lambda x: x.reshape(math.prod(batch), -1), arrays)
-    mask, bound = jax.vmap(solve)(*rows, jnp.broadcast_to(budget, batch).ravel())
+    mask, bound = jax.vmap(solve)(jnp.broadcast_to(budget, batch).ravel(), *rows)
     return mask.reshape(spans.shape), bound.reshape(batch)

@@ -151,7 +151,7 @@ def search_excerpt(
 
 
 @jax.jit
-def _terms(model: Model | Committee, sites: Array, pairs: Array) -> tuple[Array, Array]:
+def _terms(model: Any, sites: Array, pairs: Array) -> tuple[Array, Array]:
     """By the chain rule, the next site adds the worth of the pair less that of this site."""
     several = isinstance(model, Committee)
     worth = partial(mutual_information, model) if several else partial(entropy, axis=-1)

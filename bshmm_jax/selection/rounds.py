@@ -1,7 +1,6 @@
 """Rounds of questions that known states answer, as one pure function."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,8 +12,8 @@ from bshmm_jax.inference.decoding import viterbi
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
-from bshmm_jax.models.committee import Committee
-from bshmm_jax.selection.budgets import checked_budget, checked_exclude
+from bshmm_jax.models.committee import Committee, single
+from bshmm_jax.selection.budgets import checked_budget, checked_mask
 from bshmm_jax.selection.select import select
 from bshmm_jax.selection.strategies import strategy_of
 
@@ -59,8 +58,12 @@ def label_in_rounds(
     problem.check_values()
     obs, answers, (_, labels, lengths) = problem.arguments["obs"], problem.path, problem.data
     budget = checked_budget(budget, problem.shape, pooled)
-    barred = checked_exclude(False if exclude is None else exclude, problem.shape)
-    decode = partial(viterbi, model, obs, lengths=lengths, schedule=schedule)
+    barred = checked_mask(False if exclude is None else exclude, "exclude", problem.shape)
+
+    def decode(**known: Any) -> Array:
+        one = single(model, "a call with path=")
+        return viterbi(one, obs, lengths=lengths, schedule=schedule, **known)
+
     if path is None and isinstance(model, Model) and strategy_of(strategy).reads_path:
         path = decode(labels=labels)
 
