@@ -151,7 +151,7 @@ class Context(Emission):
         none = jnp.zeros_like(features, shape=(features.shape[1], self.num_states))
         return lax.scan(add_vote, none, trees)[0] / len(self.feature)
 
-    def renamed(self, order: Int[Array, " K"]) -> Self:
+    def renamed(self, order: Int[AnyArray, " K"]) -> Self:
         def branch(to: Array) -> Array:
             return jnp.where(to < 0, -1 - jnp.argsort(order)[(-1 - to).astype(jnp.int32)], to)
 

@@ -46,7 +46,8 @@ class Statistics(NamedTuple):
 
 def e_step(model: Model, objective: Objective) -> tuple[Statistics, Bool[Array, "*batch"]]:
     """With a path for labels, these are the counts along it, and log p(obs, path)."""
-    data, possible = objective.data, True
+    data = objective.data
+    possible: Any = True
     if objective.method == "viterbi":
         path, possible = kernels.viterbi(model.weigh_paths(*data), None, objective.schedule)
         data = data._replace(labels=path)

@@ -140,7 +140,7 @@ def _one_state_does_as_well(fit: Fit, recipe: Recipe, objective: Objective) -> b
     extra = count_parameters(fit.model, objective.free)
     extra -= count_parameters(fit.model, tuple(family_names(fit.model))) / recipe.states
     gain = fit.log_likelihoods[-1] - pooled.log_likelihoods[-1]
-    return bool(2 * gain <= extra * np.log(max(observed_sites(fit.model, data), 2)))
+    return bool(2 * gain <= extra * np.log(observed_sites(fit.model, data).clip(2)))
 
 
 def fit(

@@ -58,7 +58,7 @@ def _metropolis_step(
     obs: Array,
     weights: Array,
     scales: Scales,
-    _: Prior,
+    _: Prior | None,
     held: tuple[str, ...],
 ) -> Emission:
     """In place of a `gibbs_step`: a random walk in each parameter, by about its standard error."""
@@ -136,7 +136,8 @@ def _chains(
     def chain(key: PRNGKeyArray, model: Model) -> tuple[Model, Array, Array]:
         model = lifted(model, objective.free, objective.prior, above=0)
         model = vary_like(model, (objective, jax.random.key_data(key)))
-        model, (values, ok) = lax.scan(sweep, model, jax.random.split(key, sweeps))
+        model, history = lax.scan(sweep, model, jax.random.split(key, sweeps))
+        values, ok = history
         return blanked(model, ok), values, ok.all(0)
 
     if isinstance(start, Committee):

@@ -69,7 +69,7 @@ def require_update(model: Any, free: Free) -> None:
             )
 
 
-def only(free: Free, changed: Model, model: Model) -> Model:
+def only(free: Free, changed: Model, model: Model) -> Any:
     """`model`, with the free parameters of `changed`."""
     return model.with_parameters(**{name: changed.parameters_by_name()[name] for name in free})
 

@@ -42,7 +42,7 @@ class EmissionHMM(HMM):
         self._set(initial, transition, emission)
 
     @classmethod
-    def of_family(cls, family: Any, **chain: Array) -> Self:
+    def of_family(cls, family: Any, **chain: Any) -> Self:
         return cls.unchecked(**chain, emission=family)
 
     def emission_family(self) -> Emission:
@@ -89,7 +89,7 @@ class CategoricalHMM(HMM):
         self._set(initial, transition, Categorical(table))
 
     @classmethod
-    def of_family(cls, family: Any, **chain: Array) -> Self:
+    def of_family(cls, family: Any, **chain: Any) -> Self:
         return cls.unchecked(**chain, emission=family.probabilities)
 
     def emission_family(self) -> Emission:
