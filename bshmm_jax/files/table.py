@@ -231,6 +231,7 @@ def read_table(
     )
     if not len(table):
         raise ValueError(f"{path} has a header but no rows" if header else f"{path} is empty")
+    refuse_totals(path, table.cells)
     return table
 
 
@@ -268,7 +269,6 @@ def parse_table(
             if columns is choices[-1]:
                 raise
     cells, units = data_cells(grid, None if header else columns, strays)
-    refuse_totals(path, cells)
     decimal = "." if grid.separator is None else decimal_mark(cells.head(1000).to_numpy().ravel())
     names = tuple(grid.names if header else cells.columns)
     return Table(path, cells, grid.separator, decimal, names, units)

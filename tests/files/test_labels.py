@@ -143,3 +143,8 @@ def test_answers_are_added_in_the_layout_of_the_file_and_can_be_cleared(save, ta
     answers.add(Answer(0, 0, ""))
     assert [answer.label for answer in answers.answers()] == ["?"] * bool(before)
     assert path.read_text().startswith(before.partition("\r")[0].partition("\n")[0])
+
+
+def test_a_state_may_be_called_as_a_row_of_totals_is(save, table):
+    labels = read_labels(save("row,label\n2,low\n3,low\n4,average\n", "labels.csv"), table)
+    assert labels.states(["low", "average"])[:3].tolist() == [0, 0, 1]
