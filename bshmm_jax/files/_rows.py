@@ -25,7 +25,7 @@ def data_cells(
     `given` are the names that the caller has for a grid without a header.
     """
     body, rows = grid.body, np.arange(len(grid.body)) + grid.first_row
-    if len(above := _sorted_above(grid)) > strays:
+    if len(above := _sorted_above(grid)) > strays and not (strays and _are_settings(above, body)):
         body = np.concatenate([np.array(list(above.values()), object), body])
         rows = np.concatenate([list(above), rows])
     kept = [i for i, name in enumerate(grid.names) if name.strip() or "".join(body[:, i]).strip()]
@@ -62,6 +62,13 @@ def _sorted_above(grid: Grid) -> dict[int, list[str]]:
 
     rows: Rows = grid.above
     return {n: [*row, *[""] * width][:width] for n, row in enumerate(rows, 1) if is_data(row)}
+
+
+def _are_settings(above: dict[int, list[str]], body: np.ndarray) -> bool:
+    """Whether each row starts with a word of its own, over a column whose cells repeat."""
+    keys, below = [row[0] for row in above.values()], body[:_SAMPLE_ROWS, 0]
+    are_own = len(set(keys) - set(below)) == len(keys) and not any(map(is_numeric, keys))
+    return are_own and len(set(below)) < len(below)
 
 
 def _count_unit_rows(top: np.ndarray) -> int:

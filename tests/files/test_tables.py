@@ -21,6 +21,7 @@ AS_SAVED = {
     "quoted decimal commas": 'room,lux,motion\na,"0,5",0\nb,"1.200,25",1\na,,\nb,-3,1\n',
     "thousands marks": CLEAN.replace("1200.25", '"1,200.25"'),
     "separator line": "sep=;\n" + SEMICOLONS,
+    "settings with numbers": "Serial,1234\nInterval,30\nFirmware,2\n" + CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
