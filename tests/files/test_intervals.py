@@ -1,4 +1,4 @@
-"""Labels as people make them: stretches of rows or of time, and label files of version 2."""
+"""Labels as people make them: stretches of rows or of time, and label files of versions 2 and 3."""
 
 from pathlib import Path
 
@@ -84,11 +84,11 @@ def test_a_sheet_of_labels_is_chosen_by_name(tmp_path, table):
         bs.files.read_labels(path, table)
 
 
-def test_version_2_keeps_audits_and_intervals(tmp_path):
+def test_versions_2_and_3_keep_audits_and_intervals(tmp_path):
     table = bs.files.read_table(FIXTURES / "data_v1.csv")
     answers = [Answer(0, 0, "in", 0.2, "out"), Answer(1, 3, "out"), Answer(4, 4, "?")]
     file = AnswerFile(tmp_path / "labels.csv", table, NAMES, obs="motion")
     for answer in answers:
         file.add(answer)
-    for path in file.path, FIXTURES / "labels_v2.csv":
+    for path in file.path, FIXTURES / "labels_v2.csv", FIXTURES / "labels_v3.csv":
         assert merge(table, [bs.files.read_labels(path, table)], NAMES).answers == answers
