@@ -73,6 +73,12 @@ class History:
         self._estimate: Estimate | None = None
         self.checkpoints: list[Checkpoint] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def of(self, log: Log) -> list[Checkpoint]:
         """The checkpoints of rounds that have not been undone."""
         return [

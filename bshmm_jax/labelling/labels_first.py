@@ -37,6 +37,9 @@ class LabelsFirst(Learner):
     decodes_sitewise = True
     calibrates = True
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "_recent"}
+
     @cached_property
     def _recent(self) -> Callable[[bytes], Stacked]:
         return lru_cache(2)(partial(_stacked_on_bytes, self.candidates))

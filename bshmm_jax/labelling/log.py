@@ -74,6 +74,10 @@ class Entry:
     author: object = None
     is_skip: bool = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy can still be undone, and leaves its author, which may be a page, behind."""
+        return Entry, (self.edits, None if self.author is None else object(), self.is_skip)
+
 
 @dataclass(frozen=True, eq=False)
 class Log:

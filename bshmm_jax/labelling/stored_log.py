@@ -126,6 +126,13 @@ class StoredLog:
         self.log, self.revision, self._lock = log, 0, threading.RLock()
         self.store: Store | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy goes its own way, so it must not write to the store."""
+        return vars(self) | {"store": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
     def record(
         self, sites: Sites, answers: Any, questions: Edits = NO_EDITS, author: object = None
     ) -> Entry:

@@ -1,6 +1,8 @@
 """Saved loops: those of each release open whole, and saving never costs an answer."""
 
+import copy
 import json
+import pickle
 from pathlib import Path
 
 import jax
@@ -8,6 +10,8 @@ import numpy as np
 import pytest
 
 import bshmm_jax as bs
+from bshmm_jax.labelling.saved_loop import SavedLoop
+from bshmm_jax.labelling.session import Session
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 HELD = json.loads((FIXTURES / "loops_v1.json").read_text())  # as the release reported it
@@ -142,3 +146,19 @@ def test_saving_replaces_only_what_the_loop_knows(tmp_path):
     loop.undo()
     loop.save(path)
     assert bs.LabellingLoop.load(path, OBS).curve == loop.curve
+
+
+@pytest.mark.parametrize("given", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_copied_or_pickled_loop_goes_its_own_way(tmp_path, given):
+    loop = bs.LabellingLoop(MODEL, OBS) if given else bs.LabellingLoop.from_data(READINGS, 2)
+    loop.keep_in(SavedLoop(path := tmp_path / "loop.npz", loop))
+    loop.tell([10], [0])
+    Session(loop).answer(30, 1)
+    curve, saved = loop.curve, path.read_bytes()
+    for twin in copy.deepcopy(loop), pickle.loads(pickle.dumps(loop)):
+        np.testing.assert_array_equal(twin.curve, curve)
+        twin.undo()
+        twin.tell([80], [1])
+        assert np.flatnonzero(twin.labels >= 0).tolist() == [10, 80]
+    assert np.flatnonzero(loop.labels >= 0).tolist() == [10, 30]
+    assert path.read_bytes() == saved
