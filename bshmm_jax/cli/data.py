@@ -51,10 +51,9 @@ def decode(
         "--plot": (plot, Output.PICTURE),
         "--segments": (segments, Output.SEGMENTS),
     }
-    recording = inputs.recording_of(source, knowledge, targets)
+    recording, known = inputs.labelled_recording(source, knowledge, targets)
     if segments:
         check_segments(segments, recording.timeline)
-    known = inputs.known_of(source, recording)
     if recording.model is None and not (known.states >= 0).any():
         raise ValueError(
             "with no label, nothing tells which state has which name; run bshmm label, or fill in "
@@ -108,9 +107,9 @@ def suggest(
             "--target finds the smallest batch, so its strategy is optimal; leave --strategy out"
         )
     targets = {"--out": (out, Output.FORM), "--plot": (plot, Output.PICTURE)}
-    recording = inputs.recording_of(source, knowledge, targets)
+    recording, known = inputs.labelled_recording(source, knowledge, targets)
     asking = asking._replace(strategy=Strategy.optimal) if is_planned else asking
-    loop = loop_on(recording, inputs.known_of(source, recording), *asking)
+    loop = loop_on(recording, known, *asking)
     reports.report(loop, knowledge.save_model, share)
     if target or plot:
         error = budgets.expected_error(loop)
@@ -202,8 +201,8 @@ def evaluate(
     from bshmm_jax.labelling.tables import learner_for, loop_on
 
     targets = {"--out": (out, Output.CURVES), "--plot": (plot, Output.PICTURE)}
-    recording = inputs.recording_of(source, knowledge, targets)
-    known, states = inputs.known_of(source, recording), recording.true_states(truth)
+    recording, known = inputs.labelled_recording(source, knowledge, targets)
+    states = recording.true_states(truth)
     learner, curves = learner_for(recording, seed), {}
     for wanted in dict.fromkeys(strategy or (None, "entropy", "random")):
         loop = loop_on(recording, known, wanted, audit, seed, truth=states, learner=learner)

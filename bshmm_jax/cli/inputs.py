@@ -69,7 +69,7 @@ def recording_of(source: Source, knowledge: Knowledge, targets: Targets) -> Tabl
     data = table, source.columns, timeline
     if names is not None:
         states = [name.strip() for name in names.split(",")]
-        recording = TableRecording.of_names(*data, states, knowledge.kind, source.keep_outliers)
+        recording = TableRecording.of_names(*data, states, knowledge.kind)
     else:
         named = read_model(file) if file else _symmetric(table, source, knowledge)
         _check_inputs(source, named)
@@ -92,5 +92,15 @@ def _check_inputs(source: Source, named: NamedModel) -> None:
         raise ValueError(f"the model has {own}; give one --input for each input")
 
 
-def known_of(source: Source, recording: TableRecording) -> Known:
-    return merge(recording.table, label_files(source, recording.table), recording.names)
+def screen(source: Source, recording: TableRecording, known: Known) -> None:
+    for note in () if source.keep_outliers else recording.set_outliers_aside(known.states):
+        say(note)
+
+
+def labelled_recording(
+    source: Source, knowledge: Knowledge, targets: Targets
+) -> tuple[TableRecording, Known]:
+    recording = recording_of(source, knowledge, targets)
+    known = merge(recording.table, label_files(source, recording.table), recording.names)
+    screen(source, recording, known)
+    return recording, known

@@ -39,7 +39,8 @@ def session_of(
     table, names = recording.table, recording.names
     file = AnswerFile(target, table, names, obs=str(table.column(source.obs[0]).name))
     store = LabelFiles(file, inputs.label_files(source, table))
-    loop = loop_on(recording, store.known(), *asking)
+    inputs.screen(source, recording, known := store.known())
+    loop = loop_on(recording, known, *asking)
     loop.keep_in(store)
     return Session(loop, names, _AHEAD if web else 1)
 

@@ -115,13 +115,12 @@ class Known(NamedTuple):
     """What several label files say together."""
 
     states: Int8[np.ndarray, " rows"]
-    unknown: Bool[np.ndarray, " rows"]
     answers: list[Answer]
 
 
 def merge(table: Table, files: Sequence[Labels], names: Sequence[str]) -> Known:
     """The labels of `files`, which must agree. An answer that is given twice counts once."""
-    known, unknown = np.full(len(table), MISSING, np.int8), np.zeros(len(table), bool)
+    known = np.full(len(table), MISSING, np.int8)
     for file in files:
         states = file.states(names)
         given = states != MISSING
@@ -129,9 +128,8 @@ def merge(table: Table, files: Sequence[Labels], names: Sequence[str]) -> Known:
             row = table.cells.index[int(np.argmax(clash))]
             raise ValueError(f"the label files disagree about row {row} of the data; delete one")
         known[given] = states[given]
-        unknown |= file.unknown()
     answers = dict.fromkeys(answer for file in files for _, answer in answers_by_row(file, names))
-    return Known(known, unknown, list(answers))
+    return Known(known, list(answers))
 
 
 def label_form(

@@ -96,7 +96,6 @@ class TableRecording(Recording):
         timeline: Timeline,
         names: Sequence[str],
         kind: str | None,
-        keep_outliers: bool = False,
     ) -> Self:
         check_words(names, "--names")
         if len(names) < 2:
@@ -118,11 +117,22 @@ class TableRecording(Recording):
             distinct, notes = without_copies(table, columns)
             kept = [columns.index(name) for name in distinct]
             columns, obs, symbols = distinct, obs[:, kept], symbols and [symbols[i] for i in kept]
-            measured = [not (symbols or keep_outliers)] * len(columns)
-            obs, more = without_outliers(table, columns, obs, timeline.sequences, measured)
-            notes += more
         obs = obs if len(columns) > 1 else obs[:, 0]
         return cls(table, columns, timeline, obs, names, symbols, kind=kind, notes=notes)
+
+    def set_outliers_aside(self, labels: Int[np.ndarray, " rows"]) -> list[str]:
+        """With no model, makes gaps of the wild readings, unless `labels` show a state in them."""
+        is_measured = self.model is None and self.kind not in ("symbols", "probabilities")
+        obs, notes = without_outliers(
+            self.table,
+            self.columns,
+            self.obs.reshape(len(self), -1),
+            self.timeline.sequences,
+            [is_measured] * len(self.columns),
+            labels,
+        )
+        self.obs = obs.reshape(self.obs.shape)
+        return notes
 
     def true_states(self, column: str) -> Int[np.ndarray, " rows"]:
         self.table.column(column)

@@ -1,12 +1,15 @@
 """Readings that do not belong, and inputs."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bshmm_jax as bs
+from bshmm_jax.cli.inputs import labelled_recording
+from bshmm_jax.cli.options import Knowledge, Source
 from tests.cli.tables import columns
 
 RANDOM, STATES = np.random.default_rng(0), np.arange(200) // 25 % 2
@@ -74,3 +77,12 @@ def test_a_regression_is_fitted_and_decoded_with_its_inputs(bshmm):
     np.testing.assert_allclose(np.array(slopes, float), [-1, 2], atol=0.05)
     assert wrong(bshmm("decode data.csv --obs y --input u --model-file fit.json")) == 0
     assert "inputs 'u'" in bshmm("decode data.csv --obs y --model-file fit.json", status=1).err
+
+
+@pytest.mark.parametrize(("labelled", "gaps"), [("3,calm", [35, 90]), ("37,spike", [])])
+def test_with_names_the_readings_that_a_state_is_labelled_on_are_not_wild(labelled, gaps):
+    save(x=np.where(np.isin(np.arange(200), [35, 90]), 50, X))
+    Path("labels.csv").write_text(f"row,label\n2,calm\n{labelled}\n")
+    source = Source(Path("data.csv"), ["x"], labels=[Path("labels.csv")])
+    recording, _ = labelled_recording(source, Knowledge(names="calm,spike"), {})
+    assert np.flatnonzero(np.isnan(recording.obs)).tolist() == gaps
