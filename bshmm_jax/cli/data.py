@@ -33,13 +33,19 @@ def decode(
         typer.Option(metavar="FILE", help="Runs of each state: a table, or a .txt for Audacity."),
     ] = None,
     plot: Plot = None,
-    seed: Seed = 0,
+    seed: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=2**30, help="With --names: seeds the model's choice."),
+    ] = None,
 ) -> None:
     """Add the most probable state to each row of a table.
 
     The new columns are decoded, confidence (the probability of that state) and frustrated (1 where
     another state would do as well).
     """
+    if seed is not None and knowledge.names is None:
+        raise ValueError("--seed goes with --names; a given model decodes with nothing random")
+
     from bshmm_jax.cli import inputs, reports
     from bshmm_jax.cli.outputs import Output
     from bshmm_jax.files.segments import check_segments
@@ -59,7 +65,7 @@ def decode(
             "with no label, nothing tells which state has which name; run bshmm label, or fill in "
             "the form of bshmm suggest, with these options, and give that file as --labels"
         )
-    loop = loop_on(recording, known, seed=seed)
+    loop = loop_on(recording, known, seed=seed or 0)
     if recording.model is not None:
         rows = counted(len(recording), "row")
         say(f"the model expects {loop.expected_errors:,.1f} of {rows} to be wrong")

@@ -86,3 +86,7 @@ def test_with_names_the_readings_that_a_state_is_labelled_on_are_not_wild(labell
     source = Source(Path("data.csv"), ["x"], labels=[Path("labels.csv")])
     recording, _ = labelled_recording(source, Knowledge(names="calm,spike"), {})
     assert np.flatnonzero(np.isnan(recording.obs)).tolist() == gaps
+
+
+def test_a_seed_is_refused_where_nothing_is_random(bshmm):
+    assert "--seed goes with --names" in bshmm(f"{DECODE} --seed 0", status=1).err
