@@ -1,16 +1,21 @@
-"""Where the data commands may write, and the record of what they wrote."""
+"""Where the commands may write, and the record of what they wrote."""
 
 import enum
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bshmm_jax.cli.options import Source, say
-from bshmm_jax.cli.sweeps import PICTURE_SUFFIXES
 from bshmm_jax.files import Table, outputs
+from bshmm_jax.files.atomic import replacing
 from bshmm_jax.files.writing import check_fits
 from bshmm_jax.labelling.replay import Point
 
-CREATOR = "bshmm"  # in a picture's metadata
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
+_CREATOR = "bshmm command line"  # in a picture's metadata
 
 
 class Output(enum.StrEnum):
@@ -37,9 +42,10 @@ def check(source: Source, table: Table, targets: Targets, model_file: Path | Non
         outputs.check_target(path, inputs)
         if (other := taken.setdefault(path.resolve(), option)) != option:
             raise ValueError(f"{other} and {option} both name {path}; give each its own file")
-        if kind == Output.PICTURE and path.suffix.lower() not in PICTURE_SUFFIXES:
-            raise ValueError(f"{option} {path} must end in {', '.join(PICTURE_SUFFIXES)}")
-        if kind not in (Output.PICTURE, Output.MODEL):
+        if kind == Output.PICTURE:
+            check_picture(option, path, source.force)
+            continue
+        if kind != Output.MODEL:
             check_fits(path, len(table) if kind == Output.DECODED else 0)
         if not source.force and kind != Output.ANSWERS:
             outputs.check_replaceable(path, kind, _recognisers(table)[kind])
@@ -53,10 +59,26 @@ def _recognisers(table: Table) -> dict[Output, Callable[[Path], bool]]:
         Output.CURVES: lambda path: outputs.has_columns(path, ["strategy", *Point._fields]),
         Output.SEGMENTS: lambda path: False,  # they look just like a person's labels
         Output.MODEL: outputs.is_model,
-        Output.PICTURE: lambda path: CREATOR.encode() in path.read_bytes(),
     }
 
 
-def wrote(path: Path, kind: Output, remark: str = "") -> None:
+def check_picture(option: str, path: Path, force: bool) -> None:
+    if path.suffix.lower() not in _PICTURE_SUFFIXES:
+        raise ValueError(f"{option} {path} must end in {', '.join(_PICTURE_SUFFIXES)}")
+    if not force:
+        outputs.check_replaceable(
+            path, Output.PICTURE, lambda path: _CREATOR.encode() in path.read_bytes()
+        )
+
+
+def write_picture(figure: "Figure", path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(
+            draft, format=path.suffix[1:].lower(), dpi=170, metadata={"Creator": _CREATOR}
+        )
+    outputs.record(path, Output.PICTURE)
+
+
+def wrote(path: Path, kind: Output) -> None:
     outputs.record(path, kind)
-    say(f"wrote {path}{remark}")
+    say(f"wrote {path}")

@@ -10,9 +10,8 @@ import pandas as pd
 
 import bshmm_jax as bs
 from bshmm_jax.cli.options import say
-from bshmm_jax.cli.outputs import CREATOR, Output, wrote
+from bshmm_jax.cli.outputs import Output, write_picture, wrote
 from bshmm_jax.files import NamedModel, Table, label_form, segments, write_model, write_table
-from bshmm_jax.files.atomic import replacing
 from bshmm_jax.files.words import counted, listed
 from bshmm_jax.labelling.fitting import Fitted
 from bshmm_jax.labelling.loop import LabellingLoop
@@ -103,9 +102,8 @@ def picture(out: Path, size: tuple[float, float], remark: str = "") -> Iterator[
 
     figure = Figure(size, layout="constrained")
     yield figure
-    with replacing(out) as draft:
-        figure.savefig(draft, format=out.suffix[1:].lower(), dpi=170, metadata={"Creator": CREATOR})
-    wrote(out, Output.PICTURE, remark)
+    write_picture(figure, out)
+    say(f"wrote {out}{remark}")
 
 
 def draw_check(fitted: Fitted, out: Path) -> None:

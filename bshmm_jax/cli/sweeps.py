@@ -12,13 +12,14 @@ if TYPE_CHECKING:
 
 # More devices than this would each get too small a share of a sweep's memory to be quick.
 MOST_CPU_DEVICES = 8
-PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 
 # Floats, so that 1e5 is accepted; the study checks that they are whole.
 Length = Annotated[float | None, typer.Option(metavar="N", help="Sites in each chain.")]
 Realizations = Annotated[float | None, typer.Option(metavar="R", help="Chains at each point.")]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="Seed of the random numbers.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace a picture that is not a plot.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file that may hold someone's work.")
+]
 
 
 def sweep(
@@ -78,8 +79,6 @@ def plot(
 
     dataset = sweeps.read_result(result)
     out = out or result.with_suffix(".png")
-    if out.suffix.lower() not in PICTURE_SUFFIXES:
-        raise ValueError(f"--out {out} must end in {', '.join(PICTURE_SUFFIXES)}")
     if out.exists() and out.samefile(result):
         raise ValueError(f"the picture would overwrite {result}; name another with --out")
     _check_picture(out, force)
@@ -146,25 +145,24 @@ def _use_every_core() -> None:
 
 
 def _check_picture(out: Path, force: bool) -> None:
-    from bshmm_jax.files.outputs import check_replaceable, check_target
+    from bshmm_jax.cli.outputs import check_picture
+    from bshmm_jax.files.outputs import check_target
 
     if os.path.exists(out):
         check_target(out, inputs=())
-        if not force:  # each of the three formats names the program that wrote it
-            check_replaceable(out, "a plot", lambda path: b"Matplotlib" in path.read_bytes())
+    check_picture("--out", out, force)
 
 
 def _draw(dataset: "xr.Dataset", out: Path) -> None:
     import matplotlib.pyplot as plt
 
     from bshmm_jax import plots
-    from bshmm_jax.files.atomic import replacing
+    from bshmm_jax.cli.outputs import write_picture
 
     plt.switch_backend("agg")
     figure = plots.sweep_result(dataset)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as draft:
-        figure.savefig(draft, format=out.suffix[1:].lower(), dpi=170)
+    write_picture(figure, out)
     plt.close(figure)
 
 

@@ -57,12 +57,14 @@ def test_plot_draws_beside_the_result_or_where_it_is_told():
 
 def test_plot_replaces_another_kind_of_picture_only_by_force(capsys):
     shutil.copy(SWEEP, "toy.nc")
-    Path("toy.svg").write_text("<svg>my drawing</svg>")
+    Path("toy.svg").write_text("<svg>my drawing of bshmm's results, with Matplotlib</svg>")
     assert main(["plot", "toy.nc", "--out", "toy.svg"]) == 1
     assert "--force" in capsys.readouterr().err
     assert "my drawing" in Path("toy.svg").read_text()
     assert main(["plot", "toy.nc", "--out", "toy.svg", "--force"]) == 0
     assert "my drawing" not in Path("toy.svg").read_text()
+    Path("toy.svg").write_text(Path("toy.svg").read_text() + "<!-- retouched -->")
+    assert main(["plot", "toy.nc", "--out", "toy.svg"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -79,6 +81,7 @@ def test_plot_replaces_another_kind_of_picture_only_by_force(capsys):
         ("figure1 --seed -1", "seed must be a whole number"),
         ("figure1 --out notes.txt", "cannot write notes.txt/figure1.nc: Not a directory"),
         ("sweep figure1 --out .", "is not a file"),
+        ("sweep figure1 --length 1e3 --out notes.txt", "notes.txt is not a sweep's result"),
         ("sweep figure9 --out x.nc", "neither a file nor a built-in study"),
         ("sweep notes.txt --out x.nc", "not valid TOML"),
         ("plot absent.nc", "absent.nc: No such file"),
@@ -94,3 +97,4 @@ def test_bad_input_gets_one_line_and_leaves_nothing(capsys, command, cause):
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert sorted(path.name for path in Path().iterdir()) == ["notes.txt", "toy.png"]
+    assert Path("notes.txt").read_text() == "my notes"
