@@ -81,7 +81,6 @@ def test_plot_replaces_another_kind_of_picture_only_by_force(capsys):
         ("figure1 --seed -1", "seed must be a whole number"),
         ("figure1 --out notes.txt", "cannot write notes.txt/figure1.nc: Not a directory"),
         ("sweep figure1 --out .", "is not a file"),
-        ("sweep figure1 --length 1e3 --out notes.txt", "notes.txt is not a sweep's result"),
         ("sweep figure9 --out x.nc", "neither a file nor a built-in study"),
         ("sweep notes.txt --out x.nc", "not valid TOML"),
         ("plot absent.nc", "absent.nc: No such file"),
@@ -97,4 +96,10 @@ def test_bad_input_gets_one_line_and_leaves_nothing(capsys, command, cause):
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert sorted(path.name for path in Path().iterdir()) == ["notes.txt", "toy.png"]
-    assert Path("notes.txt").read_text() == "my notes"
+
+
+def test_a_sweep_replaces_no_other_file(capsys):
+    Path("notes.nc").write_text("my notes")
+    assert main(["sweep", "figure1", "--length", "1e3", "--out", "notes.nc"]) == 1
+    assert "not a sweep's result" in capsys.readouterr().err
+    assert Path("notes.nc").read_text() == "my notes"
