@@ -25,10 +25,11 @@ def exported(function, platforms=("cuda", "tpu")):
 
 
 @pytest.mark.parametrize(
-    "function", [bs.viterbi, bs.smooth, pytest.param(bs.overlap_gain, marks=pytest.mark.slow)]
+    ("function", "recursions"),
+    [(bs.viterbi, 3), (bs.smooth, 2), pytest.param(bs.overlap_gain, 9, marks=pytest.mark.slow)],
 )
-def test_an_accelerator_gets_a_few_loops_and_no_native_call(function):
-    assert 0 < exported(function).count("stablehlo.while") < 10
+def test_an_accelerator_gets_three_loops_a_recursion_and_no_native_call(function, recursions):
+    assert 0 < exported(function).count("stablehlo.while") <= 3 * recursions
 
 
 @pytest.mark.skipif(bool(native.absence()), reason=str(native.absence()))

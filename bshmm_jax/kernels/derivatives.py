@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from bshmm_jax._arrays import is_traced, vary_like
 from bshmm_jax.kernels.chain import Chain, Changes, Normal, Symbols, Weights
@@ -24,7 +24,7 @@ from bshmm_jax.kernels.schedules import Schedule, run, usual_scans
 
 def _change(weights: Weights, tangent: Weights) -> Array:
     """That of each weight's logarithm, or where the weight is zero, its own."""
-    at_zero = 0 if weights.probability is None else tangent.probability
+    at_zero: Any = 0 if weights.probability is None else tangent.probability
     return jnp.where(weights.log > -jnp.inf, tangent.log, at_zero)
 
 
@@ -41,29 +41,31 @@ def _changes(chain: Chain, tangent: Any) -> Changes:
     return vary_like(Changes(*changes), chain)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 2))
-def _messages(schedule: Schedule, chain: Chain, reverse: bool) -> tuple[Factor, Bool[Array, "..."]]:
-    logs, ok = run(posterior.messages, schedule, (chain.in_logarithms(),), {"reverse": reverse})
-    return Factor(logs, jnp.zeros_like(logs) if chain.has_probabilities else None), ok
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _messages(schedule: Schedule, chain: Chain) -> list[Factor]:
+    """The forward and the backward ones. The compiler drops those that go unused."""
+    operands = (chain.in_logarithms(),)
+    passes = [run(posterior.messages, schedule, operands, {"reverse": x}) for x in (False, True)]
+    vanishing = jnp.zeros_like(passes[0][0]) if chain.has_probabilities else None
+    return [Factor(logs, vanishing) for logs, _ in passes]
 
 
 @_messages.defjvp
-def _(schedule: Schedule, reverse: bool, primals: tuple, changes: tuple) -> tuple:
-    (chain,), options = primals, {"reverse": reverse}
-    messages, ok = _messages(schedule, chain, reverse)
+def _(schedule: Schedule, primals: tuple, tangents_in: tuple) -> tuple:
+    (chain,), changes = primals, _changes(*primals, *tangents_in)
+    messages = _messages(schedule, chain)
 
-    def transposed(operands: tuple, cotangents: list) -> tuple:
-        return (run(tangents.weight_cotangents, schedule, (*operands, cotangents), options),)
+    def change_of(message: Factor, reverse: bool) -> Factor:
+        def transposed(operands: tuple, cotangents: list) -> tuple:
+            arguments = *operands, cotangents
+            return (run(tangents.weight_cotangents, schedule, arguments, {"reverse": reverse}),)
 
-    parts = run(
-        tangents.message_changes,
-        schedule,
-        (chain.in_logarithms(), messages.log),
-        {**options, "parts": 1 + chain.has_probabilities},
-        (_changes(chain, changes[0]),),
-        transposed,
-    )
-    return (messages, ok), (Factor(*parts), jnp.zeros(ok.shape, jax.dtypes.float0))
+        operands = chain.in_logarithms(), message.log
+        options = {"reverse": reverse, "parts": 1 + chain.has_probabilities}
+        parts = run(tangents.message_changes, schedule, operands, options, (changes,), transposed)
+        return Factor(*parts)
+
+    return messages, list(map(change_of, messages, (False, True)))
 
 
 def differentiable(

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.tree import unflatten
 from jaxtyping import PyTree
 
 
@@ -40,11 +41,11 @@ def dispatch(forms: Forms, operands: PyTree, linear: PyTree = ()) -> PyTree:
     result_tree = jax.tree.structure(jax.eval_shape(forms.likely, operands, linear))
 
     def on_lists(form: Callable, tree: Any = free_tree) -> Callable:
-        return lambda x, y: jax.tree.leaves(form(fixed_tree.unflatten(x), tree.unflatten(y)))
+        return lambda x, y: jax.tree.leaves(form(unflatten(fixed_tree, x), unflatten(tree, y)))
 
     transposed = forms.transposed and on_lists(forms.transposed, result_tree)
     flat = Forms._make([*map(on_lists, forms[:-1]), transposed])
-    return result_tree.unflatten(_bind(flat, fixed, free))
+    return unflatten(result_tree, _bind(flat, fixed, free))
 
 
 def _bind(forms: Forms, fixed: list, linear: list) -> list:
@@ -80,6 +81,8 @@ def _differentiate(
 
 
 def _transpose(cotangents: Any, *arrays: Any, forms: Any, fixed: int, **_: Any) -> list:
+    if all(isinstance(x, ad.Zero) for x in cotangents):
+        return [None] * len(arrays)
     found = forms.transposed(list(arrays[:fixed]), list(map(ad.instantiate_zeros, cotangents)))
     pairs = zip(arrays, [None] * fixed + found, strict=True)
     return [cotangent if ad.is_undefined_primal(x) else None for x, cotangent in pairs]

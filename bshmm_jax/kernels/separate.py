@@ -1,7 +1,7 @@
 """A few states' values as separate arrays, with the indexing and the arithmetic of one array.
 
 An accelerator fuses a step on separate arrays into one kernel. With real axes of states it stores
-nearly every intermediate result, which takes three times the memory traffic.
+nearly every intermediate result, which takes nearly three times the memory traffic.
 """
 
 import operator
@@ -49,7 +49,7 @@ class Separate:
 
 
 if TYPE_CHECKING:
-    Arrays = Array
+    Arrays = Any
 else:
     Arrays = Array | np.ndarray | Separate
 
@@ -100,15 +100,13 @@ def stack(parts: Sequence[Any], like: Any, axis: int = 0) -> Any:
 
 def expand(x: Any, axis: Any) -> Any:
     """With new axes of states."""
-    return (
-        Separate(np.expand_dims(x.grid, axis))
-        if isinstance(x, Separate)
-        else jnp.expand_dims(x, axis)
-    )
+    if not isinstance(x, Separate):
+        return jnp.expand_dims(x, axis)
+    return Separate(np.expand_dims(x.grid, axis))
 
 
-where, exp, ln, minimum = map(elementwise, (jnp.where, jnp.exp, jnp.log, jnp.minimum))
-zeros_like = elementwise(jnp.zeros_like)
+where, minimum = elementwise(jnp.where), elementwise(jnp.minimum)
+exp, ln, zeros_like = elementwise(jnp.exp), elementwise(jnp.log), elementwise(jnp.zeros_like)
 
 for _name in "add", "sub", "mul", "truediv", "and", "or":
     _binary = elementwise(getattr(operator, f"__{_name}__"))

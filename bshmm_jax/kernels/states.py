@@ -9,14 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt32
 
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    elementwise,
-    expand,
-    stack,
-    unstack,
-    where,
-)
+from bshmm_jax.kernels.separate import Arrays, elementwise, expand, stack, unstack, where
 
 # XLA does not fuse a reduction or a gather into its neighbours, but it does fuse a few slices.
 FEW_STATES = 4
@@ -71,9 +64,11 @@ def tied(scores: Float[Arrays, "..."], tolerance: float, axis: int = -1) -> Bool
 
 
 def toward(
-    allowed: Bool[Arrays, "..."], hint: Int[Arrays, "..."], axis: int = -1
+    allowed: Bool[Arrays, "..."], hint: Int[Arrays, "..."] | None, axis: int = -1
 ) -> Int[Arrays, "..."]:
     """The hinted state if it is allowed, and else the lowest that is."""
+    if hint is None:
+        return lowest(allowed, axis)
     hint = _with_rank(hint, allowed.ndim - 1)
     return where(pick(allowed, hint, axis) & (hint >= 0), hint, lowest(allowed, axis))
 

@@ -200,3 +200,19 @@ def test_gaussian_gradient_across_a_gap():
 
     model = bs.GaussianHMM(*POSITIVE[:2], mean=[0, 2], std=[1, 0.5])
     check(jax.grad, lambda model: bs.log_likelihood(model, obs, labels=LABELS), reference, model)
+
+
+@pytest.mark.slow
+def test_a_gradient_of_marginals_under_shard_map():
+    def loss(model, obs):
+        return bs.smooth(model, obs).marginals[..., 1].sum(-1)
+
+    mesh, whole, rows = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.P(), jax.P("rows")
+    sharded = jax.shard_map(loss, mesh=mesh, in_specs=(whole, rows), out_specs=rows)
+    model, obs = bs.CategoricalHMM(*WITH_ZEROS), OBS[None].astype(np.int8)
+    found, expected = (
+        ravel_pytree(jax.jit(jax.grad(lambda x, f=f: f(x, obs).sum()))(model))[0]
+        for f in (sharded, loss)
+    )
+    assert abs(expected).max() > 0.1
+    assert_allclose(found, expected, rtol=1e-5, atol=1e-6)

@@ -66,22 +66,24 @@ TERNARY = bs.CategoricalHMM, THREE, (THREE[0], LOOSER, THREE[2])
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "made_by", "assumed", "length"),
+    ("kind", "made_by", "assumed", "length", "schedule"),
     [
-        pytest.param(*BINARY, 100_000, id="binary"),
-        pytest.param(*BINARY, 10**7, id="binary, 10^7"),
-        pytest.param(*TERNARY, 10**7, id="three states, 10^7"),
+        pytest.param(*BINARY, 100_000, "auto", id="binary"),
+        pytest.param(*BINARY, 10**7, "auto", id="binary, 10^7"),
+        pytest.param(*BINARY, 10**6, "blocked", id="binary, 10^6, in blocks"),
+        pytest.param(*TERNARY, 10**7, "auto", id="three states, 10^7"),
     ],
 )
-def test_float32_agrees_with_float64(kind, made_by, assumed, length):
+def test_float32_agrees_with_float64(kind, made_by, assumed, length, schedule):
     _, obs = bs.sample(jax.random.key(3), kind(*made_by), length)
     obs, model = np.asarray(obs), kind(*assumed)
 
-    def answers(model):
-        gradient = jax.tree.leaves(jax.grad(bs.log_likelihood)(model, obs))
-        return jax.device_get((bs.viterbi(model, obs), *bs.smooth(model, obs), gradient))
+    def answers(model, **how):
+        gradient = jax.tree.leaves(jax.grad(bs.log_likelihood)(model, obs, **how))
+        path, posterior = bs.viterbi(model, obs, **how), bs.smooth(model, obs, **how)
+        return jax.device_get((path, *posterior, gradient))
 
-    path, marginals, log_likelihood, gradient = answers(model)
+    path, marginals, log_likelihood, gradient = answers(model, schedule=schedule)
     with jax.enable_x64(True):
         wide = jax.tree.map(lambda x: x.astype(float), model)
         exact = answers(wide)

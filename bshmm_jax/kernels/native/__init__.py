@@ -90,8 +90,8 @@ def best_paths_left(chain: Chain) -> tuple[Marginals, Ok]:
 
 
 def log_best_paths(chain: Chain) -> tuple[Float[Array, "*batch"], Ok]:
-    arguments = chain.shape[:-1], _operands(chain), [((), chain.dtype)], chain.whole
-    value, ok = call("log_best_paths", *arguments)
+    batch, result = chain.shape[:-1], ((), chain.dtype)
+    value, ok = call("log_best_paths", batch, _operands(chain), [result], chain.whole)
     return value, ok
 
 

@@ -21,13 +21,7 @@ from bshmm_jax.kernels.scan.trellis import (
     normalised,
     products,
 )
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    exp,
-    unstack,
-    where,
-    zeros_like,
-)
+from bshmm_jax.kernels.separate import Arrays, exp, unstack, where, zeros_like
 from bshmm_jax.kernels.states import draw, pick, tied, toward
 
 Ok = Bool[Array, "*batch"]
@@ -74,11 +68,11 @@ def _latest(blocks: Blocks, seen: States) -> States:
     return blocks.sweep(rule, first, seen, emit=after)[1]
 
 
-def hints(trellis: Trellis, prefer: States | None = None) -> States:
+def hints(trellis: Trellis, prefer: States | None = None) -> States | None:
     """Where each site's tie goes: to `prefer`, or with two states to the latest that was seen."""
     chain, sites, blocks = trellis.chain, trellis.sites, trellis.blocks
     if chain.num_states != 2:
-        return jnp.full_like(sites.left, MISSING) if prefer is None else prefer
+        return prefer
     if chain.whole and isinstance(chain.evidence, Symbols):
         seen = sites.evidence
         seen = seen if sites.label is None else where(sites.label < 0, seen, sites.label)
@@ -139,8 +133,7 @@ def draw_best_path(
 def log_best_paths(chain: Chain, *, scans: Scans) -> tuple[Float[Array, "*batch"], Ok]:
     """Minus the log-probability that `draw_best_path` gives one path. Untied sites add 0."""
     trellis = Trellis(chain, largest, scans)
-    no_hint = jnp.full_like(trellis.sites.left, MISSING)
-    path = trace_back(trellis.blocks, trellis.map(_nearest(trellis), trellis.predicted, no_hint))
+    path = trace_back(trellis.blocks, trellis.map(_nearest(trellis), trellis.predicted, None))
 
     def term(
         site: Site, predicted: Message, counts: Message, state: Arrays, onward: Arrays

@@ -20,18 +20,12 @@ from jaxtyping import Int, PyTree, Shaped
 
 from bshmm_jax._arrays import vary_like
 from bshmm_jax.kernels.chain import Chain
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    Separate,
-    separated,
-    together,
-)
+from bshmm_jax.kernels.separate import Arrays, Separate, separated, together
 from bshmm_jax.kernels.states import FEW_STATES
 
-# Blocks cost K times the arithmetic. They repay that while the batch alone leaves a device idle.
-_ROWS_THAT_FILL_A_CPU, _WORK_THAT_FILLS_AN_ACCELERATOR = 8, 2**24
-# A CPU walks so few sites in less time than it takes to compile their blocks.
-_SHORT_FOR_A_CPU = 2**15
+# Beyond this, sequences times K³, a batch needs no blocks.
+_WORK_THAT_FILLS_AN_ACCELERATOR = 2**24
+_LANES_OF_A_VECTOR = 8
 # With many states, a function of each site takes so many pairs of states at a time.
 _PAIRS_AT_ONCE = 2**22
 
@@ -178,7 +172,7 @@ class Blocks:
     ) -> tuple[PyTree, PyTree]:
         """`lax.scan` along all the blocks."""
         entries = vary_like(self._in_lanes(entries), (entries, sites))
-        if self.count == 1:
+        if self.count == 1 and self.lanes >= _LANES_OF_A_VECTOR:
             return _scan_reading_ahead(step, entries, sites, reverse)
         # A few steps on separate arrays are one kernel, which stores only their last message.
         light = self.states <= 2 and len(jax.tree.leaves(entries)) <= 4
@@ -242,10 +236,10 @@ class Scans(NamedTuple):
     """How the scans run.
 
     Attributes:
-        blocked: whether sequences are cut into blocks, or None to decide by their shape.
+        blocked: whether sequences are cut into blocks, or None to decide by platform and shape.
         differentiated: whether they serve a derivative, whose program real axes keep small.
         messages: where the forward and backward messages come from, if they are to have
-            derivatives: from a chain and `reverse` to what `posterior.messages` gives, as a Factor.
+            derivatives: from a chain to a `Factor` for each direction.
         block: the sites in a block.
     """
 
@@ -257,19 +251,13 @@ class Scans(NamedTuple):
 
     @property
     def in_blocks(self) -> bool:
-        """Whether a recursion whose maps are dear to compose is to go in blocks."""
+        """Blocks cost K times the arithmetic, which only an accelerator repays."""
         return not self.on_cpu if self.blocked is None else self.blocked
 
     def blocks(self, shape: tuple[int, ...], states: int) -> Blocks:
         rows, length = math.prod(shape[:-1]), shape[-1]
-        if self.blocked is not None:
-            blocked = self.blocked
-        elif self.on_cpu:
-            idle = rows < _ROWS_THAT_FILL_A_CPU and states <= FEW_STATES
-            blocked = idle and length > _SHORT_FOR_A_CPU
-        else:
-            blocked = rows * states**3 < _WORK_THAT_FILLS_AN_ACCELERATOR
-        size = min(self.block, length) if blocked else length
+        is_full = self.blocked is None and rows * states**3 >= _WORK_THAT_FILLS_AN_ACCELERATOR
+        size = min(self.block, length) if self.in_blocks and not is_full else length
         separate = size < length and states <= FEW_STATES and not self.differentiated
         return Blocks(shape, states, size, separate)
 

@@ -18,11 +18,7 @@ from bshmm_jax.kernels.chain import Chain
 from bshmm_jax.kernels.scan.best_paths import States, hints, pointers, trace_back
 from bshmm_jax.kernels.scan.blocks import Scans, per_sequence
 from bshmm_jax.kernels.scan.trellis import Matrix, Message, Site, Trellis, largest
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    minimum,
-    where,
-)
+from bshmm_jax.kernels.separate import Arrays, minimum, where
 from bshmm_jax.kernels.states import numbers, pick, tied, toward
 
 Path = Int[Array, " N"]
@@ -49,11 +45,11 @@ class _Search(NamedTuple):
     offers: _Detour
 
 
-def _follow(trellis: Trellis, hint: States, parent: Path, detour: _Detour) -> Path:
+def _follow(trellis: Trellis, hint: States | None, parent: Path, detour: _Detour) -> Path:
     position = jnp.arange(len(parent))
     turned = where(position == detour.site, detour.state, parent)
 
-    def choose(ways: Matrix, hint: Arrays, fixed: Arrays) -> Int[Arrays, "K lanes"]:
+    def choose(ways: Matrix, hint: Arrays | None, fixed: Arrays) -> Int[Arrays, "K lanes"]:
         free = toward(tied(ways, trellis.chain.tolerance, 0), hint, 0)
         return where(fixed[None] < 0, free, fixed[None])
 
@@ -86,7 +82,11 @@ def _cheapest(trellis: Trellis, path: Path, rank: Int[Array, ""], taken: _Detour
 def k_best(
     chain: Chain, *, scans: Scans, k: int
 ) -> tuple[tuple[Int[Array, "k N"], Float[Array, " k"]], Bool[Array, ""]]:
-    trellis, (length,), states = Trellis(chain, largest, scans), chain.shape, chain.num_states
+    trellis, (length,), states = (
+        Trellis(chain, largest, scans),
+        chain.shape,
+        chain.num_states,
+    )
     # These run the forward pass now, so that the loop shares it.
     ok, hint = trellis.ok, hints(trellis)
 

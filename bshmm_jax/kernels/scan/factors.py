@@ -13,14 +13,7 @@ from jaxtyping import Float
 
 from bshmm_jax.kernels.chain import Weights
 from bshmm_jax.kernels.scan.trellis import finite, largest
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    exp,
-    expand,
-    ln,
-    minimum,
-    where,
-)
+from bshmm_jax.kernels.separate import Arrays, exp, expand, ln, minimum, where
 from bshmm_jax.kernels.states import fold
 
 

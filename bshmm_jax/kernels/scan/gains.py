@@ -20,10 +20,7 @@ from bshmm_jax.kernels.scan.blocks import Recursion, Scans
 from bshmm_jax.kernels.scan.factors import shares
 from bshmm_jax.kernels.scan.posterior import SumProduct, sum_product
 from bshmm_jax.kernels.scan.trellis import Matrix, Message, Site, Trellis, largest
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    where,
-)
+from bshmm_jax.kernels.separate import Arrays, where
 from bshmm_jax.kernels.states import fold, numbers, pick, tied, toward
 
 Sites = Float[Array, "*batch N"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from bshmm_jax.kernels.chain import Chain, Counts, Posterior, Symbols
 from bshmm_jax.kernels.evidence import count_symbols
@@ -19,16 +19,9 @@ from bshmm_jax.kernels.scan.factors import (
     sum_of,
     vanishing_part,
 )
-from bshmm_jax.kernels.scan.trellis import Messages, Site, Trellis, log_sum, normalised
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    ln,
-    where,
-    zeros_like,
-)
+from bshmm_jax.kernels.scan.trellis import Messages, Ok, Site, Trellis, log_sum, normalised
+from bshmm_jax.kernels.separate import Arrays, ln, where, zeros_like
 from bshmm_jax.kernels.states import fold
-
-Ok = Bool[Array, "*batch"]
 
 # The square of a smaller probability, which a derivative divides by, underflows in float32.
 _FAINTEST = 1e-18
@@ -80,16 +73,17 @@ class SumProduct(Trellis):
 class _Differentiable(SumProduct):
     """Its messages come from a kernel with a rule for their derivatives, not from these scans."""
 
-    def _given(self, reverse: bool) -> tuple[Factor, Ok]:
+    @cached_property
+    def _given(self) -> tuple[list[Factor], Ok]:
         assert self.scans.messages
-        factor, ok = self.scans.messages(self.chain, reverse)
-        factor = factor._replace(log=where(jnp.isnan(factor.log), 0, factor.log))
-        return jax.tree.map(lambda x: self.blocks.split(x, 1), factor), ok
+        factors = self.scans.messages(self.chain)
+        ok = ~jnp.isnan(factors[0].log[..., 0, 0])
+        factors = [x._replace(log=where(jnp.isnan(x.log), 0, x.log)) for x in factors]
+        return jax.tree.map(lambda x: self.blocks.split(x, 1), factors), ok
 
-    _from_the_start = cached_property(lambda self: self._given(False))
-    before = cached_property(lambda self: self._from_the_start[0])
-    ok = cached_property(lambda self: self._from_the_start[1])
-    rest = cached_property(lambda self: self._given(True)[0])
+    before = property(lambda self: self._given[0][0])
+    rest = property(lambda self: self._given[0][1])
+    ok = property(lambda self: self._given[1])
     predicted = property(lambda self: self.before.log)
 
     def weighed(self, site: Site) -> tuple[Arrays, Arrays]:
@@ -102,9 +96,8 @@ def sum_product(chain: Chain, scans: Scans, swept: bool = False) -> SumProduct:
     """Unless it is to be `swept` by another recursion, given messages need no blocks."""
     if scans.messages is None:
         return SumProduct(chain.in_logarithms(), log_sum, scans)
-    return _Differentiable(
-        chain, log_sum, scans if swept else scans._replace(blocked=True, block=1)
-    )
+    scans = scans if swept else scans._replace(blocked=True, block=1)
+    return _Differentiable(chain, log_sum, scans)
 
 
 def messages(chain: Chain, *, scans: Scans, reverse: bool) -> tuple[Float[Array, "*batch N K"], Ok]:

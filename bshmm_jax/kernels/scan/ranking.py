@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from bshmm_jax._arrays import vary_like
+from bshmm_jax._arrays import anywhere, vary_like
 from bshmm_jax.kernels.scan.blocks import Recursion, Scans, after, per_sequence
 
 # A site keeps (1 - link) ** 4 of its score. A gain falls faster than the variance does, because
@@ -27,16 +27,19 @@ def discounted(
     link = link.at[0].set(0)  # so a walk dies at either end
 
     def widen(walk: tuple[Array, ...]) -> tuple[Array, ...]:
-        distance, closest, left, right = walk
+        distance, closest, left, right, _ = walk
         left, right = left * jnp.roll(link, distance - 1), right * jnp.roll(link, -distance)
         left, right = (jnp.where(x < _FAINTEST_LINK, 0, x) for x in (left, right))
         closest = jnp.maximum(closest, jnp.where(jnp.roll(score, distance) >= score, left, 0))
         closest = jnp.maximum(closest, jnp.where(jnp.roll(score, -distance) > score, right, 0))
-        return distance + 1, closest, left, right
+        # Asked here, it fuses with the step. A sequence that is done stays as it is.
+        return distance + 1, closest, left, right, anywhere(jnp.maximum(left, right) > closest)
 
     worth = (score > 0).astype(link.dtype)
-    start = vary_like((jnp.int32(1), jnp.zeros_like(worth), worth, worth), (score, link))
-    closest = lax.while_loop(lambda w: (jnp.maximum(w[2], w[3]) > w[1]).any(), widen, start)[1]
+    start = vary_like(
+        (jnp.int32(1), jnp.zeros_like(worth), worth, worth, jnp.bool_(True)), (score, link)
+    )
+    closest = lax.while_loop(lambda walk: walk[-1], widen, start)[1]
     kept = (1 - closest) ** _POWER
     return jnp.where(kept > 0, score * kept, 0)
 

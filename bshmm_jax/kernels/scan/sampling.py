@@ -11,10 +11,7 @@ from bshmm_jax.kernels.scan.best_paths import Path, follow, pointers, trace_back
 from bshmm_jax.kernels.scan.blocks import Scans
 from bshmm_jax.kernels.scan.posterior import sum_product
 from bshmm_jax.kernels.scan.trellis import Matrix, normalised
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    exp,
-)
+from bshmm_jax.kernels.separate import Arrays, exp
 from bshmm_jax.kernels.states import draw
 
 Seeds = UInt32[Array, "*batch 2"]

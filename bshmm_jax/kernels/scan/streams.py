@@ -18,11 +18,7 @@ from bshmm_jax.kernels.scan.trellis import (
     log_sum,
     products,
 )
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    exp,
-    where,
-)
+from bshmm_jax.kernels.separate import Arrays, exp, where
 from bshmm_jax.kernels.states import lowest, numbers, pick, tied
 
 

@@ -16,15 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from bshmm_jax._arrays import vary_like
+from bshmm_jax._arrays import AnyArray, vary_like
 from bshmm_jax.kernels.chain import Chain, Changes
 from bshmm_jax.kernels.scan.blocks import Recursion, Scans, after, before
 from bshmm_jax.kernels.scan.factors import Factor, bounded_exp, shares, steepest
 from bshmm_jax.kernels.scan.trellis import Message, Site, Trellis, finite, largest, log_sum
 from bshmm_jax.kernels.states import fold
 
-Vector = Float[Array, "K parts #lanes"]
-Matrix = Float[Array, "K K parts #lanes"]
+Vector = Float[AnyArray, "K parts #lanes"]
+Matrix = Float[AnyArray, "K K parts #lanes"]
 Results = Float[Array, "*batch N K"]
 
 
@@ -87,7 +87,7 @@ class _Linearised:
         """The first message's change, and what each site's own weights add to its next."""
         blocks, initial = self.trellis.blocks, jnp.asarray(self.trellis.chain.initial.log)[:, None]
         varies = self.trellis.chain.transition.log.ndim > 2
-        shared = None if varies else blocks.spread(changes.transition)
+        shared: Any = None if varies else blocks.spread(changes.transition)
 
         def source(site: Site, message: Message, evidence: Array, own: Any) -> Vector:
             (_, in_evidence, in_bond), centre = self._rates(site, message)

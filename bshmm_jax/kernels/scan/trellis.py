@@ -21,13 +21,7 @@ from bshmm_jax._arrays import MISSING, is_code
 from bshmm_jax.kernels.chain import Chain, Symbols, Weights
 from bshmm_jax.kernels.evidence import FEW_SYMBOLS, dense
 from bshmm_jax.kernels.scan.blocks import Blocks, Recursion, Scans
-from bshmm_jax.kernels.separate import (
-    Arrays,
-    exp,
-    ln,
-    unstack,
-    where,
-)
+from bshmm_jax.kernels.separate import Arrays, exp, ln, unstack, where
 from bshmm_jax.kernels.states import FEW_STATES, fold, numbers
 
 Message = Float[Arrays, "K #lanes"]
@@ -147,7 +141,11 @@ class Trellis:
         return weights._replace(log=where(site.inside[None], self.blocks.held(weights.log), 0))
 
     def _look_up(self, kind: Any, obs: Array) -> Weights:
-        def column(table: Any, gap: Any) -> Arrays:
+        """`dense`, with the lanes last. A few symbols are looked up there in the first place."""
+
+        def column(table: Any, gap: Any) -> Any:
+            if table is None:
+                return None
             for symbol in range(table.shape[1]):
                 gap = where(obs[None] == symbol, self.blocks.held(table[:, symbol, None]), gap)
             return gap
@@ -155,9 +153,7 @@ class Trellis:
         if isinstance(kind, Symbols) and kind.table.log.shape[1] <= FEW_SYMBOLS:
             log, probability = kind.table
             gap = jnp.where(obs == MISSING, 0, jnp.nan).astype(log.dtype)[None]
-            return Weights(
-                column(log, gap), None if probability is None else column(probability, 1)
-            )
+            return Weights(column(log, gap), column(probability, 1))
         return jax.tree.map(jnp.transpose, dense(kind._replace(obs=jnp.moveaxis(obs, -1, 0))))
 
     def labelled(self, site: Site, log: Message) -> Message:
@@ -267,10 +263,8 @@ class Trellis:
     def term(self, site: Site, predicted: Message) -> Float[Arrays, " lanes"]:
         """What the site and its bond onward add to the logarithm of the sum over all paths."""
         evidence, scale = self.weighed(site)
-        onward = where(
-            site.goes_on[None], self.blocks.held(self.add(self.bond(site).log.swapaxes(0, 1))), 0
-        )
-        predicted = normalised(predicted)
+        row_sums = self.blocks.held(self.add(self.bond(site).log.swapaxes(0, 1)))
+        onward, predicted = where(site.goes_on[None], row_sums, 0), normalised(predicted)
         value = self.add(predicted + evidence + onward) - self.add(predicted) + scale
         return where(site.inside, value, 0)
 
@@ -289,8 +283,9 @@ class Trellis:
         good = self.blocks.spread(self.ok if ok is None else ok)
 
         def cleared(x: Arrays) -> Arrays:
-            inside = jnp.expand_dims(self.sites.inside, range(1, x.ndim - 1))
-            x = where(inside, x, past if fill is None else fill)
+            if self.chain.lengths is not None:
+                inside = jnp.expand_dims(self.sites.inside, range(1, x.ndim - 1))
+                x = where(inside, x, past if fill is None else fill)
             return where(jnp.expand_dims(good, range(x.ndim - 1)), x, blank)
 
         return self.blocks.join(jax.tree.map(cleared, x))

@@ -67,6 +67,18 @@ struct Sequence {
 };
 
 template <class T>
+bool has_a_zero(const Sequence<T>& sequence) {
+  const auto among = [](const T* logs, Index size) {
+    return logs && std::find(logs, logs + size, -kInfinity<T>) != logs + size;
+  };
+  const Index K = sequence.states;
+  const Index bonds = sequence.bond_stride ? sequence.length - 1 : 1;
+  return among(sequence.initial, K) || among(sequence.transition, bonds * K * K) ||
+         among(sequence.table, K * sequence.symbols) ||
+         (!sequence.mean && among(sequence.values, sequence.length * K));
+}
+
+template <class T>
 class Chain {
  public:
   explicit Chain(Call& call)

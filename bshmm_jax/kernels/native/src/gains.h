@@ -201,21 +201,60 @@ struct SitewiseWalk {
     }
     return total;
   }
+};
 
-  // With two states the covariance is one number, which each bond multiplies by its slope.
-  T gain_of_two(Index site, Index direction) const {
-    const T* own = marginals + 2 * site;
-    T total = 0, shared = own[0] * own[1];
-    for (Index to = site + direction; to >= 0 && to < sites && 4 * std::abs(shared) > tolerance;
-         to += direction) {
-      const T *from = marginals + 2 * (to - direction), *p = marginals + 2 * to;
-      shared *= slope_of(pairs + 4 * std::min(to, to - direction), from);
-      // Only the answer that speaks for the less likely state can overturn the decision.
-      const T answer = own[(p[1] < p[0]) == (shared > 0)];
-      total += std::max(T(0), 2 * std::abs(shared) - answer * std::abs(p[1] - p[0]));
+// With two states the covariance is one number, which each bond multiplies by its slope. So a
+// vector of neighbouring sites walks at once. Past the ends the slopes are 0, which ends each walk.
+template <class T>
+class WalkOfTwo {
+  using V = Vector<T>;
+  static constexpr Index kPad = 2 * kLanes<T>;
+
+ public:
+  WalkOfTwo(Index sites, const T* marginals, const T* pairs, Scratch<T>& memory)
+      : sites_(sites), stride_(sites + 2 * kPad), columns_(memory.reserve(4 * stride_) + kPad) {
+    std::fill_n(columns_ - kPad, 4 * stride_, 0);
+    for (Index site = 0; site < sites; ++site) {
+      const T* p = marginals + 2 * site;
+      column(0)[site] = p[0], column(1)[site] = p[1];
+      if (site > 0) column(2)[site - 1] = slope_of(pairs + 4 * (site - 1), p);
+      if (site + 1 < sites) column(3)[site + 1] = slope_of(pairs + 4 * site, p);
     }
-    return total;
   }
+
+  void write_gains(T tolerance, T* gains) const {
+    for (Index site = 0; site < sites_; site += kLanes<T>) {
+      const V gain = 2 * (side(site, -1, tolerance) + side(site, 1, tolerance));
+      std::memcpy(gains + site, &gain, std::min<Index>(kLanes<T>, sites_ - site) * sizeof(T));
+    }
+  }
+
+ private:
+  // The two marginals, and the slope into each site from its right and from its left.
+  T* column(Index which) const { return columns_ + which * stride_; }
+
+  V load(Index which, Index site) const {
+    V values;
+    std::memcpy(&values, column(which) + site, sizeof values);
+    return values;
+  }
+
+  V side(Index site, Index direction, T tolerance) const {
+    const auto size = [](V x) { return larger(x, -x); };
+    const V zero = load(0, site), one = load(1, site);
+    V total{}, shared = zero * one;
+    for (Index to = site + direction;; to += direction) {
+      const auto matters = 4 * size(shared) > std::max(tolerance, T(0));
+      if (!any(matters)) return total;
+      shared = matters ? shared * load(direction < 0 ? 2 : 3, to) : V{};
+      // Only the answer that speaks for the less likely state can overturn the decision.
+      const V lead = load(1, to) - load(0, to), answer = (lead < 0) == (shared > 0) ? one : zero;
+      total += larger(V{}, 2 * size(shared) - answer * size(lead));
+    }
+  }
+
+  Index sites_, stride_;
+  T* columns_;
 };
 
 template <class T>
@@ -227,15 +266,21 @@ void sitewise_gains(Call& call) {
   const Array<T> tolerance = Array<T>(call.argument({})).needed(),
                  gains = Array<T>(call.result({N})).needed();
   require(pairs || N == 1, "the pair marginals are missing");
+  if (K == 2) {
+    return call.in_parallel<Scratch<T>>(call.rows(), 16 * call.rows() * N,
+                                        [&](auto& memory, Index row) {
+                                          if (std::isnan(marginals[row][0]))
+                                            return void(std::fill_n(gains[row], N, kNaN<T>));
+                                          WalkOfTwo<T>(N, marginals[row], pairs[row], memory)
+                                              .write_gains(*tolerance[row], gains[row]);
+                                        });
+  }
   call.in_parallel<char>(call.rows() * blocks, 64 * call.rows() * N, [&](char, Index item) {
     const Index row = item / blocks, first = item % blocks * kBlock;
     SitewiseWalk<T> walk{N, K, marginals[row], pairs[row], *tolerance[row]};
-    const auto side = [&](Index site, Index direction) {
-      return K == 2 ? walk.gain_of_two(site, direction) : walk.gain(site, direction);
-    };
     for (Index site = first; site < std::min(first + kBlock, N); ++site) {
       const bool bad = std::isnan(walk.marginals[0]);
-      gains[row][site] = bad ? kNaN<T> : 2 * (side(site, -1) + side(site, 1));
+      gains[row][site] = bad ? kNaN<T> : 2 * (walk.gain(site, -1) + walk.gain(site, 1));
     }
   });
 }

@@ -78,28 +78,46 @@ class Crossing {
     return top > -kInfinity<double>;
   }
 
-  // The rates at which the message in j changes: its logarithm with the `law` of i, and its
-  // vanishing part with that in i, with a zero in the evidence and with one in the bond.
+  // A way from the state i into j, with the places of its evidence and its bond, and its rates.
   struct Way {
     Index i, j, state, entry;
-    double law, with_message, with_evidence, with_bond;
+    double with_message, with_evidence, with_bond;
   };
 
+  // For the logarithm of the message in j, each rate is the chance of having come from i.
   template <class Use>
   [[gnu::always_inline]] void each_way(Use use) const {
+    const Index K = states();
+    for (Index j = 0; j < K; ++j) {
+      if (backward && is_ruled_out(j)) continue;
+      const auto from_each = [&](auto chance_of) {
+        for (Index i = 0; i < K; ++i) {
+          const double chance = chance_of(i);
+          use(way_of(i, j, chance, chance, chance));
+        }
+      };
+      if (sums_[j] > kFaint) {
+        const double inverse = 1 / sums_[j];
+        from_each([&](Index i) { return message[i] * near(i) * bond_[i * K + j] * inverse; });
+      } else if (const double total = log_sum_into(j); total > -kInfinity<double>) {
+        from_each([&](Index i) { return std::exp(way(i, j) - total); });
+      }
+    }
+  }
+
+  // The vanishing part changes with that of the message, and with the weights that are zero.
+  template <class Use>
+  [[gnu::always_inline]] void each_vanishing_way(Use use) const {
     const Index K = states(), best = likeliest();
     const double over = 1 / std::max(sums_[best] * far(best), 1e-150);
-    for (Index j = 0; j < K; ++j) {
-      const bool faint = !(sums_[j] > kFaint), dead = backward && is_ruled_out(j);
-      const double total = faint ? log_sum_into(j) : 0, inverse = dead ? 0 : 1 / sums_[j];
-      for (Index i = 0; i < K; ++i) {
+    for (Index i = 0; i < K; ++i) {
+      for (Index j = 0; j < K; ++j) {
         const Index state = backward ? j : i;
-        const double bond = bond_[i * K + j], weight = message[i] * near(i);
-        double law = weight * bond * inverse;
-        if (faint) law = dead || total == -kInfinity<double> ? 0 : std::exp(way(i, j) - total);
-        use(Way{i, j, state, backward ? j * K + i : i * K + j, law, evidence_[state] * bond * over,
-                is_ruled_out(state) ? unit_at_zero(state) * message[i] * bond * over : 0,
-                bond == 0 && log_bond(i, j) == -kInfinity<double> ? weight * far(j) * over : 0});
+        const double bond = bond_[i * K + j] * over, seen = evidence_[state];
+        const bool no_bond = bond == 0 && log_bond(i, j) == -kInfinity<double>;
+        use(way_of(i, j, seen * bond,
+                   is_ruled_out(state) ? unit_at_zero(state) * message[i] * bond : 0,
+                   no_bond ? message[i] * seen * over : 0));
       }
     }
   }
@@ -117,6 +135,11 @@ class Crossing {
   Numbers log, message;
 
  private:
+  Way way_of(Index i, Index j, double with_message, double with_evidence, double with_bond) const {
+    const Index entry = backward ? j * states() + i : i * states() + j;
+    return {i, j, backward ? j : i, entry, with_message, with_evidence, with_bond};
+  }
+
   static double logarithm(double x) {
     return x > std::numeric_limits<T>::min() ? std::log(static_cast<T>(x)) : std::log(x);
   }
@@ -246,7 +269,7 @@ class Tangents {
         transition_(job.weights[1][row]),
         evidence_(job.weights[2][row]),
         logs_(job.parts[0][row]),
-        vanishing_(job.parts[1][row]),
+        vanishing_(has_a_zero(sequence) ? job.parts[1][row] : nullptr),
         u_(sequence.states),
         v_(sequence.states),
         next_u_(sequence.states),
@@ -266,12 +289,14 @@ class Tangents {
       const Index site = arrive(step);
       if (!crossing_.backward) store(site);
       const T *bond = bond_at(site), *evidence = evidence_ + site * K;
-      crossing_.each_way([&](const auto& way) {
-        const double seen = evidence[way.state], moved = bond ? bond[way.entry] : 0;
-        next_u_[way.j] += way.law * (u_[way.i] + seen + moved);
-        next_v_[way.j] +=
-            way.with_message * v_[way.i] + way.with_evidence * seen + way.with_bond * moved;
-      });
+      const auto into = [&](auto& next, const auto& now) {
+        return [&](const auto& way) {
+          next[way.j] += way.with_message * now[way.i] + way.with_evidence * evidence[way.state] +
+                         (bond ? way.with_bond * bond[way.entry] : 0);
+        };
+      };
+      crossing_.each_way(into(next_u_, u_));
+      if (vanishing_) crossing_.each_vanishing_way(into(next_v_, v_));
       leave(next_u_[crossing_.likeliest()]);
       if (crossing_.backward) store(site);
     }
@@ -298,14 +323,15 @@ class Tangents {
       double total = 0;
       for (Index k = 0; k < K; ++k) total += u_[k], seen[k] = 0;
       u_[crossing_.likeliest()] -= total;
-      const double has_bond = site + 1 < length;
-      crossing_.each_way([&](const auto& way) {
-        const double share = way.law * u_[way.j], vanishing = v_[way.j];
-        next_u_[way.i] += share;
-        next_v_[way.i] += way.with_message * vanishing;
-        seen[way.state] += share + way.with_evidence * vanishing;
-        moved[way.entry] += has_bond * (share + way.with_bond * vanishing);
-      });
+      const auto into = [&](auto& next, const auto& now) {
+        return [&](const auto& way) {
+          next[way.i] += way.with_message * now[way.j];
+          seen[way.state] += way.with_evidence * now[way.j];
+          if (site + 1 < length) moved[way.entry] += way.with_bond * now[way.j];
+        };
+      };
+      crossing_.each_way(into(next_u_, u_));
+      if (vanishing_) crossing_.each_vanishing_way(into(next_v_, v_));
       for (Index k = 0; k < K; ++k) evidence_[site * K + k] = T(bounded_slope<T>(seen[k]));
       if (crossing_.sequence.bond_stride) flush(bond_at(site));
       leave(0);

@@ -97,7 +97,11 @@ class TiedPaths {
         const T* into = sequence_.bond(site - backward) + k * across;
         before[k] = best_only([&](Index i) { return here[i] + into[i * down]; },
                               [&](Index i) { return counts[i]; }, logs);
-        next[k] = before[k] > -kInfinity<T> ? log_sum(K, [&](Index i) { return logs[i]; }) : 0;
+        int tied = 0;
+        double only = 0;
+        for (Index i = 0; i < K; ++i) tied += logs[i] >= 0, only = std::max(only, logs[i]);
+        const bool adds = tied > 1 && before[k] > -kInfinity<T>;
+        next[k] = adds ? log_sum(K, [&](Index i) { return logs[i]; }) : only;
       }
       std::swap(counts, next);
     }
