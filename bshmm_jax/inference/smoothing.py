@@ -26,7 +26,7 @@ def _averaged(model: Model | Committee, posterior: Posterior) -> Posterior:
 def _of_stack(posteriors: list[Posterior], weights: Array, temperature: Array) -> Posterior:
     marginals, logs = zip(*posteriors, strict=True)
     mean = jnp.tensordot(weights, jnp.stack(logs), 1, precision="highest")
-    return Posterior(mixed(marginals, weights, temperature), mean)
+    return Posterior(jnp.asarray(mixed(marginals, weights, temperature)), mean)
 
 
 def smooth(

@@ -63,7 +63,7 @@ class _Linearised:
     def _oriented(self, x: Array) -> Array:
         return x.swapaxes(0, 1) if self.reverse else x
 
-    def _rates(self, site: Site, message: Message) -> tuple[list[Matrix], Vector]:
+    def _rates(self, site: Site, message: Message) -> tuple[list[Array], Array]:
         """From each state into each, in the message, the evidence and the bond; and the centre."""
         trellis, message = self.trellis, message[:, None]
         (evidence, scale), bond = trellis.weighed(site), self._oriented(trellis.transition(site))
