@@ -12,9 +12,9 @@ import numpy as np
 
 from bshmm_jax._pytrees import Frozen
 from bshmm_jax.emissions import FAMILIES, Emission
+from bshmm_jax.files.atomic import replacing
 from bshmm_jax.files.named import NamedModel
 from bshmm_jax.files.words import listed, quoted
-from bshmm_jax.files.writing import replacing
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.general import CategoricalHMM, EmissionHMM, GaussianHMM
 from bshmm_jax.models.stack import Stack
@@ -155,7 +155,7 @@ def _named_model(content: Any, families: Families) -> NamedModel:
     model = model_from_data(content, families)
     if model.fixed_length is not None:
         raise ValueError('"transition" must be one matrix, with a row for each state')
-    symbols = header.symbols and [words and list(map(str, words)) for words in header.symbols]
+    symbols = [list(map(str, words)) if words else None for words in header.symbols or ()] or None
     return NamedModel(model, list(map(str, header.states)), list(map(str, header.columns)), symbols)
 
 
