@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Int32, PRNGKeyArray
 
+from bshmm_jax._arrays import anywhere
 from bshmm_jax.ising import _windows
 
 
@@ -28,4 +29,5 @@ def random_sites(key: PRNGKeyArray, length: int, budget: Int[Array, ""]) -> Bool
 
     budget = jnp.minimum(budget, length).astype(jnp.int32)
     start = jnp.zeros(length, bool), budget, jnp.int32(0)
-    return jax.lax.while_loop(lambda state: state[1] > 0, add_sites, start)[0]
+    # A finished chain adds nothing, so a batch may loop as one and need not copy its masks.
+    return jax.lax.while_loop(lambda state: anywhere(state[1] > 0), add_sites, start)[0]

@@ -25,9 +25,7 @@ def kernel(
     chain_key, tie_key = jax.random.split(key)
     model = bs.BinarySymmetricHMM(q, eps)
     states, obs = bs.sample(chain_key, model, length)
-    # The binary model's draw changes when a point beyond regime 21 shares its step; this one's not.
-    general = bs.CategoricalHMM(model.initial, model.transition, model.emission)
-    path = bs.viterbi(general, obs, key=tie_key)
+    path = bs.viterbi(model, obs, key=tie_key)
     return {
         "error": Ratio(count(path != states), length),
         "entropy": bs.log_map_count(model, obs) / length,
