@@ -8,11 +8,12 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from msgspec import Meta
 
 import bshmm_jax as bs
 from bshmm_jax._ratio import Ratio
+from bshmm_jax.selection.strategies import STRATEGIES
 from bshmm_jax.studies._labelling import ONE_MODEL, chosen
 from bshmm_jax.studies._sites import count
 from bshmm_jax.studies.study import BELOW_HALF, Axis, Length, Share, integer, number, one_of
@@ -45,8 +46,18 @@ def kernel(
         "dwell": partial(bs.mismatch.dwell, variation=variation),
     }
     chains = jnp.array([sources[kind](chain_key, given, length) for kind in kinds])
-    # After the last round nothing is asked.
-    ways = [*(partial(chosen, name) for name in strategies), lambda *_: jnp.zeros(length, bool)]
+    is_planned = jnp.array([STRATEGIES[name].planned for name in strategies])
+    nothing = jnp.zeros(length, bool)
+
+    def ask(planned: bool, strategy: Array, *question: Any) -> Bool[Array, " N"]:
+        """The quick strategies share a branch, so that their smoothing is compiled once."""
+        masks = [
+            chosen(name, *question) if STRATEGIES[name].planned == planned else nothing
+            for name in strategies
+        ]
+        return jnp.stack(masks)[strategy]
+
+    ways = partial(ask, False), partial(ask, True), lambda *_: nothing
 
     def errors(case: Int[Array, " 4"]) -> tuple[Array, Array]:
         (states, obs), refit, turns, strategy = chains[case[0]], *case[1:]
@@ -57,8 +68,8 @@ def kernel(
             model = lax.cond(refit == 1, lambda m: refitted(m).model, lambda m: m, model)
             path = bs.viterbi(model, obs, labels=labels, prefer=path)
             question = jax.random.fold_in(site_key, turn), (total + turns - 1 - turn) // turns
-            way = jnp.where(turn < turns, strategy, len(strategies))
-            asked = lax.switch(way, ways, *question, model, obs, path, labels)
+            way = jnp.where(turn < turns, is_planned[strategy], 2)  # the last turn only decodes
+            asked = lax.switch(way, ways, strategy, *question, model, obs, path, labels)
             passive = jnp.where(turn == 0, count(path != states), passive)
             return model, bs.reveal(states, asked, labels), path, passive
 

@@ -1,6 +1,7 @@
 """Data from the couplings (J, h), decoded and labelled by someone who assumes others."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import jax
@@ -64,15 +65,14 @@ def kernel(
     beliefs = {"best": _certain(true), "optimal": _certain(assumed)}
     beliefs["committee"] = _doubtful(assumed, doubt, obs)
     beliefs = {name: beliefs[name] for name in ("best", *strategies) if name in beliefs}
-    plans = jax.lax.map(planned, jax.tree.map(lambda *x: jnp.stack(x), *beliefs.values()))
+    plans = jax.vmap(planned)(jax.tree.map(lambda *x: jnp.stack(x), *beliefs.values()))
     by_name = dict(zip(beliefs, plans, strict=True))
     masks = [
         by_name[name] if name in by_name else chosen(name, site_key, labels, model, obs, path)
         for name in ("best", *strategies)
     ]
-    removed = jax.lax.map(
-        lambda mask: bs.errors_removed(model, obs, mask, truth=truth, path=path), jnp.stack(masks)
-    )
+    worth = partial(bs.errors_removed, model, obs, truth=truth, path=path)
+    removed = jax.vmap(worth)(jnp.stack(masks))
     marginals = bs.smooth(truth, obs).marginals
     passive = jnp.where(path == 0, marginals[:, 1], marginals[:, 0]).sum()
     return {
