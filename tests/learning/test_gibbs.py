@@ -66,7 +66,7 @@ def test_a_general_posterior_is_that_of_enumeration_from_a_start_with_zeros():
     start = bs.CategoricalHMM([1, 0, 0], np.eye(3), [[0.5, 0.5]] * 3)
     prior = bs.Prior(alphas[0], 0.5, 3, alphas[2])
     committee = bs.sample_committee(KEY, start, obs, SIZE, labels=labels, prior=prior, **SETTINGS)
-    draws = np.hstack([x.reshape(SIZE, -1) for x in jax.tree.leaves(committee)])
+    draws = np.hstack([x.reshape(SIZE, -1) for x in jax.tree.leaves(committee.members)])
     assert np.all(abs(draws.mean(0) - np.average(means, 0, weights)) < 4 * draws.std(0) / SIZE**0.5)
 
 
