@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from bshmm_jax import kernels
 from bshmm_jax._arrays import AnyArray, is_traced, namespace
-from bshmm_jax._staging import compiled
+from bshmm_jax._staging import compiled, on_host_if_small
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.learning.objective import total_log_likelihood
@@ -41,14 +41,19 @@ def _means(model: HMM) -> Float[Array, "K D"] | None:
     return model.emission_family().means()
 
 
+@on_host_if_small
+def _ascending(means: Any) -> Int[AnyArray, " K"]:
+    differ = means.max(0) - means.min(0) > 1e-5 * abs(means).max(0)
+    return means[:, differ.argmax()].argsort(stable=True)
+
+
 def in_order(model: Any) -> Model:
     """`model`, with its states sorted by their means on the first channel on which they differ."""
     if isinstance(model, BinarySymmetricHMM):
         return model.with_parameters(h=abs(model.h))
-    if (means := jax.device_get(_means(model))) is None or not can_be_renamed(model):
+    if (means := _means(model)) is None or not can_be_renamed(model):
         return model
-    differ = means.max(0) - means.min(0) > 1e-5 * abs(means).max(0)
-    return model.with_order(means[:, differ.argmax()].argsort(stable=True))
+    return model.with_order(_ascending(means))
 
 
 def order_by_marginals(

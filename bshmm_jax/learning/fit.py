@@ -77,6 +77,7 @@ def _sorted(model: Model, objective: Objective) -> Model:
 def _search(
     key: PRNGKeyArray, recipe: Recipe, objective: Objective, restarts: int, tol: Any, max_steps: int
 ) -> tuple[Fit, Bool[Array, "*batch"]]:
+    """The best fit, and which sequences it could use."""
     pooled, labelled = _pooled(recipe, objective), objective.data.labels is not None
     moves = min(restarts, recipe.states) if recipe.states > 2 and can_be_renamed(pooled) else 0
     features, luck = _features_and_luck(key, pooled, objective, restarts + moves)
@@ -116,19 +117,6 @@ def _search(
 
 
 _compiled_search = compiled(_search, static=("restarts", "max_steps"))
-
-
-def best_fit(
-    key: PRNGKeyArray,
-    recipe: Recipe,
-    objective: Objective,
-    restarts: int = 8,
-    tol: Any = TOLERANCE,
-    max_steps: int = MAX_STEPS,
-) -> tuple[Fit, Bool[Array, "*batch"]]:
-    """`fit` on encoded data, and which sequences it could use."""
-    search = _compiled_search if is_compiling((key, objective, tol)) else _search
-    return search(key, recipe, objective, restarts, checked_tolerance(tol), max_steps)
 
 
 def _one_state_does_as_well(fit: Fit, recipe: Recipe, objective: Objective) -> bool:
@@ -202,7 +190,8 @@ def fit(
     problem = problem if keep_outliers else screened(problem)
     objective = Objective.of(problem, (), prior, method)
     restarts, max_steps = whole_number(restarts, "restarts"), whole_number(max_steps, "max_steps")
-    result, ok = best_fit(key, recipe, objective, restarts, tol, max_steps)
+    search = _compiled_search if is_compiling((key, objective, tol)) else _search
+    result, ok = search(key, recipe, objective, restarts, checked_tolerance(tol), max_steps)
     problem.require(ok)
     can_judge = not is_traced(result) and tol > 0 and labels is None and recipe.states > 1
     if (

@@ -11,6 +11,8 @@ from bshmm_jax.inference.problem import Problem
 from bshmm_jax.models.base import CHAIN
 from bshmm_jax.models.binary import BinarySymmetricHMM
 
+_WEAK = 1.1
+
 
 class Prior(NamedTuple):
     """Independent Dirichlet distributions on the rows of a model's probabilities.
@@ -76,10 +78,9 @@ def _checked(
         raise ValueError(f"{name} has shape {array.shape}, which does not fit {shape}") from None
 
 
-def gentle(model: Any, strength: float = 0.1) -> Prior:
+def gentle(model: Any) -> Prior:
     """A prior that rules nothing out, where a plain fit gives an unseen event probability 0."""
-    weak = 1 + strength
-    return Prior(weak, weak, emission=weak if "emission" in _shapes(model) else 1.0)
+    return Prior(_WEAK, _WEAK, emission=_WEAK if "emission" in _shapes(model) else 1.0)
 
 
 def _refuse_unread(prior: Prior, model: Any, free: tuple[str, ...]) -> None:
