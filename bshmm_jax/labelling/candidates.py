@@ -20,6 +20,7 @@ from bshmm_jax.inference.problem import Problem
 from bshmm_jax.inference.smoothing import smooth
 from bshmm_jax.labelling.stretches import Labels, Stretches
 from bshmm_jax.labelling.trees import Features
+from bshmm_jax.learning.alignment import order_by_marginals
 from bshmm_jax.learning.em import baum_welch
 from bshmm_jax.learning.initialise import Recipe, prepared, start
 from bshmm_jax.learning.objective import Objective
@@ -66,6 +67,7 @@ def _objective(like: Any, obs: np.ndarray) -> Objective:
     return Objective.of(Problem.of(like, obs, None, None), prior=gentle(like)._replace(initial=2))
 
 
+_renamed = jax.jit(lambda family, order: family.renamed(order))
 _log_evidence = jax.jit(lambda family, obs: family.log_evidence(obs))
 
 
@@ -167,22 +169,30 @@ class Candidates:
 
     def plain(self, known: Stretches) -> dict[str, Evidence]:
         """Families by name, before and after Baum-Welch. The first is the one to beat."""
-        families: dict[str, Emission] = {}
+        found: dict[str, Evidence] = {}
         if self._symbols and self._symbols <= self.states:
-            families["symbols that are mostly right"] = self._mostly_right
-            families["symbols that are mostly right, refitted"] = self._refitted(
-                self._mostly_right, known
-            )
+            name, family = "symbols that are mostly right", self._mostly_right
+            found[name] = self._evidence(family)
+            found[f"{name}, refitted"] = self._evidence(self._refitted(family, known).emission)
         for recipe in self._recipes:
             name, family = str(recipe.family.name), self._from_labels(recipe, known)
             if family.parameters():
-                families[f"{name}, refitted from the labels"] = self._refitted(family, known)
+                refitted = self._refitted(family, known)
+                found[f"{name}, refitted from the labels"] = self._named(refitted, known)
                 name = f"{name}, from the labels alone"
-            families[name] = family
-        return {
-            name: Evidence(family, np.asarray(_log_evidence(family, self._rows)))
-            for name, family in families.items()
-        }
+            found[name] = self._evidence(family)
+        return found
+
+    def _evidence(self, family: Emission) -> Evidence:
+        return Evidence(family, np.asarray(_log_evidence(family, self._rows)))
+
+    def _named(self, model: EmissionHMM, known: Stretches) -> Evidence:
+        """The labels name the states again, since the unlabelled rows may have swapped them."""
+        family, log = self._evidence(model.emission)
+        chain = self.chain(model.initial, model.transition)
+        marginals = self.marginals(chain, log, np.full(len(log), MISSING))
+        order = order_by_marginals(marginals[known.rows], known.answers)
+        return Evidence(_renamed(family, order), log[:, order])
 
     @cached_property
     def _excerpts(self) -> Int[np.ndarray, " few"]:
@@ -223,8 +233,8 @@ class Candidates:
         rows = np.concatenate([rows, self._excerpts])
         return self._start(recipe, rows, np.concatenate([weights, everywhere]))
 
-    def _refitted(self, family: Emission, known: Stretches) -> Emission:
+    def _refitted(self, family: Emission, known: Stretches) -> Any:
         model = EmissionHMM.of_family(family, **vars(self.first_chain(known)))
         labels = known.labels[self._excerpts].astype(np.int8)
         objective = self._objectives[type(family)].with_labels(labels)
-        return baum_welch(model, objective, _NATS, _STEPS_OF_A_FAMILY)[0].model.emission
+        return baum_welch(model, objective, _NATS, _STEPS_OF_A_FAMILY)[0].model

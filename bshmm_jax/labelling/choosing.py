@@ -111,14 +111,23 @@ def _members(candidates: Candidates, known: Stretches) -> Iterator[_Member]:
     yield member(source, f"{source}, with no chain", 1, no_memory)
 
 
+def _favour(members: int, known: Stretches, states: int) -> Float[np.ndarray, " members"]:
+    """The labels that each member is imagined to have foretold alone.
+
+    The first needs fewest labels, so it leads while they are few or have not shown every state.
+    The last is never quite sure, and so keeps the stack from being so.
+    """
+    favour = np.zeros(members)
+    favour[0] = 100 / (10 + len(known.states)) + 2 * (states - len(set(known.states)))
+    favour[-1] = 0.5
+    return favour
+
+
 def stacked(candidates: Candidates, labels: Labels) -> Stacked:
     known = candidates.stretches(labels)
     members, counts = list(_members(candidates, known)), 1 / known.sizes
     right = np.array([x.held_out[np.arange(len(counts)), known.answers] for x in members])
-    favour = np.zeros(len(members))
-    # Trees know only the states that labels have shown, but are never quite sure.
-    favour[0], favour[-1] = 1 + 2 * (candidates.states - len(set(known.states))), 0.5
-    weights = stacking_weights(right, counts, favour)
+    weights = stacking_weights(right, counts, _favour(len(members), known, candidates.states))
     kept, shares = [members[i] for i in np.flatnonzero(weights)], weights[weights > 0]
     held_out = mixed([member.held_out for member in kept], shares, 1)
     each = [candidates.marginals(x.chain, x.power * x.evidence.log, labels) for x in kept]
