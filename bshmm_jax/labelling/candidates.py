@@ -1,7 +1,8 @@
 """The ways to turn labels into evidence about each row. What needs no labels is done once."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -167,32 +168,33 @@ class Candidates:
         even = np.full((self.states, self.states), 1 / self.states)
         return _objective(self.chain(even[0], even), even)
 
-    def plain(self, known: Stretches) -> dict[str, Evidence]:
-        """Families by name, before and after Baum-Welch. The first is the one to beat."""
-        found: dict[str, Evidence] = {}
-        if self._symbols and self._symbols <= self.states:
-            name, family = "symbols that are mostly right", self._mostly_right
-            found[name] = self._evidence(family)
-            found[f"{name}, refitted"] = self._evidence(self._refitted(family, known).emission)
+    @property
+    def symbols_may_be_states(self) -> bool:
+        return self._symbols is not None and self._symbols <= self.states
+
+    def _starts(self) -> Iterator[tuple[str, Callable[[Stretches], Emission]]]:
+        if self.symbols_may_be_states:
+            yield "symbols that are mostly right", lambda known: self._mostly_right
         for recipe in self._recipes:
-            name, family = str(recipe.family.name), self._from_labels(recipe, known)
-            if family.parameters():
-                refitted = self._refitted(family, known)
-                found[f"{name}, refitted from the labels"] = self._named(refitted, known)
-                name = f"{name}, from the labels alone"
-            found[name] = self._evidence(family)
-        return found
+            name = f"{recipe.family.name}{' from the labels' * (not recipe.family.names_states)}"
+            yield name, partial(self._from_labels, recipe)
+
+    def plain(self, known: Stretches) -> dict[str, Evidence]:
+        """Each family as it starts, by name."""
+        return {name: self._evidence(make(known)) for name, make in self._starts()}
+
+    def refitted(self, known: Stretches) -> dict[str, Evidence]:
+        """Each family after Baum-Welch, by name."""
+        starts = {f"{name}, refitted": make(known) for name, make in self._starts()}
+        return {name: self._refitted(x, known) for name, x in starts.items() if x.parameters()}
+
+    def trees(self, known: Stretches, count: int) -> dict[str, Evidence]:
+        family, chances = self.features.grow(known, self.states, count, self.seed)
+        log = np.log(chances / family.prior) * self.features.seen[:, None]
+        return {"trees on the context": Evidence(family, log)}
 
     def _evidence(self, family: Emission) -> Evidence:
         return Evidence(family, np.asarray(_log_evidence(family, self._rows)))
-
-    def _named(self, model: EmissionHMM, known: Stretches) -> Evidence:
-        """The labels name the states again, since the unlabelled rows may have swapped them."""
-        family, log = self._evidence(model.emission)
-        chain = self.chain(model.initial, model.transition)
-        marginals = self.marginals(chain, log, np.full(len(log), MISSING))
-        order = order_by_marginals(marginals[known.rows], known.answers)
-        return Evidence(_renamed(family, order), log[:, order])
 
     @cached_property
     def _excerpts(self) -> Int[np.ndarray, " few"]:
@@ -233,8 +235,13 @@ class Candidates:
         rows = np.concatenate([rows, self._excerpts])
         return self._start(recipe, rows, np.concatenate([weights, everywhere]))
 
-    def _refitted(self, family: Emission, known: Stretches) -> Any:
-        model = EmissionHMM.of_family(family, **vars(self.first_chain(known)))
+    def _refitted(self, family: Emission, known: Stretches) -> Evidence:
+        """The labels name the states again, since the unlabelled rows may have swapped them."""
+        model: Any = EmissionHMM.of_family(family, **vars(self.first_chain(known)))
         labels = known.labels[self._excerpts].astype(np.int8)
         objective = self._objectives[type(family)].with_labels(labels)
-        return baum_welch(model, objective, _NATS, _STEPS_OF_A_FAMILY)[0].model
+        model = baum_welch(model, objective, _NATS, _STEPS_OF_A_FAMILY)[0].model
+        log, chain = self._evidence(model.emission).log, self.chain(model.initial, model.transition)
+        marginals = self.marginals(chain, log, np.full(len(log), MISSING))
+        order = order_by_marginals(marginals[known.rows], known.answers)
+        return Evidence(_renamed(model.emission, order), log[:, order])

@@ -1,7 +1,8 @@
 """Stacking models by how well they foretell labels that they have not seen."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from bshmm_jax.models.stack import Stack, mixed
 
 _POWERS = (1, 0.3, 0.1)
 _TREES, _TREES_A_FOLD = 100, 30
+_LABELS_TO_SETTLE_A_FAMILY = 40
 
 
 @dataclass(frozen=True)
@@ -82,33 +84,67 @@ class _Member(NamedTuple):
         return EmissionHMM.of_family(family, **vars(self.chain))
 
 
-def _evidence(candidates: Candidates, known: Stretches, trees: int) -> dict[str, Evidence]:
-    """Each candidate's by its name. The plain one to beat is first, and the trees' last."""
-    family, chances = candidates.features.grow(known, candidates.states, trees, candidates.seed)
-    log = np.log(chances / family.prior) * candidates.features.seen[:, None]
-    return {**candidates.plain(known), "trees on the context": Evidence(family, log)}
+Source = Callable[[Stretches], dict[str, Evidence]]
 
 
-def _members(candidates: Candidates, known: Stretches) -> Iterator[_Member]:
-    folds, whole = list(known.folds()), _evidence(candidates, known, _TREES)
-    fewer = [_evidence(candidates, candidates.stretches(x.learning), _TREES_A_FOLD) for x in folds]
+class _Trials:
+    """Cross-validates the members that a source of evidence makes with a chain at each power."""
 
-    def member(source: str, name: str, power: float, chain: LogLikelihoodHMM) -> _Member:
-        held_out = np.empty((len(known.rows), candidates.states))
-        for fold, evidence in zip(folds, fewer, strict=True):
-            marginals = candidates.marginals(chain, power * evidence[source].log, fold.decoding)
-            held_out[fold.held] = marginals[known.rows[fold.held]]
-        return _Member(name, whole[source], power, chain, held_out)
+    def __init__(self, candidates: Candidates, known: Stretches) -> None:
+        self._candidates, self._known, self._folds = candidates, known, list(known.folds())
 
-    for source, evidence in whole.items():
-        chain = candidates.first_chain(known)
-        for power in _POWERS:
-            chain = candidates.fitted_chain(chain, power * evidence.log, known.labels)
-            name = source if power == 1 else f"{source}, tempered by {power}"
-            yield member(source, name, power, chain)
-    prior = evidence.family.prior
-    no_memory = candidates.chain(prior, np.tile(prior, (len(prior), 1)))
-    yield member(source, f"{source}, with no chain", 1, no_memory)
+    def members(self, source: Source, in_a_fold: Source, chainless: bool = False) -> list[_Member]:
+        candidates, known, members = self._candidates, self._known, []
+        fewer = [in_a_fold(candidates.stretches(fold.learning)) for fold in self._folds]
+        for name, evidence in source(known).items():
+            chain, chains = candidates.first_chain(known), {}
+            for power in _POWERS:  # each goes on from the last, whose evidence showed more
+                chain = candidates.fitted_chain(chain, power * evidence.log, known.labels)
+                chains[name if power == 1 else f"{name}, tempered by {power}"] = power, chain
+            if chainless:
+                shares = np.tile(vars(evidence.family)["prior"], (candidates.states, 1))
+                chains[f"{name}, with no chain"] = 1, candidates.chain(shares[0], shares)
+            for title, (power, chain) in chains.items():
+                held_out = self._held_out(chain, [power * each[name].log for each in fewer])
+                members.append(_Member(title, evidence, power, chain, held_out))
+        return members
+
+    def _held_out(self, chain: LogLikelihoodHMM, logs: list[Shares]) -> np.ndarray:
+        held_out = np.empty((len(self._known.rows), self._candidates.states))
+        for fold, log in zip(self._folds, logs, strict=True):
+            marginals = self._candidates.marginals(chain, log, fold.decoding)
+            held_out[fold.held] = marginals[self._known.rows[fold.held]]
+        return held_out
+
+
+def _right(members: list[_Member], known: Stretches) -> Float[np.ndarray, "members labelled"]:
+    """The probability that each gave to each held-out label."""
+    return np.array([x.held_out[np.arange(len(known.rows)), known.answers] for x in members])
+
+
+def _cannot_win(plain: list[_Member], trees: list[_Member], known: Stretches) -> bool:
+    """Whether many labels put the best of the trees clearly ahead of every plain family."""
+    if len(known.states) < _LABELS_TO_SETTLE_A_FAMILY:
+        return False
+
+    def best_by_stretch(members: list[_Member]) -> np.ndarray:
+        each = losses(_right(members, known)) / known.sizes
+        return np.bincount(known.stretch, each[each.sum(1).argmin()])
+
+    lead = best_by_stretch(plain) - best_by_stretch(trees)
+    return bool(lead.mean() > 2 * lead.std() / len(lead) ** 0.5)
+
+
+def _members(candidates: Candidates, known: Stretches) -> list[_Member]:
+    """The one that needs fewest labels is first, and the trees with no chain are last."""
+    trials = _Trials(candidates, known)
+    plain = trials.members(candidates.plain, candidates.plain)
+    many, few = (partial(candidates.trees, count=count) for count in (_TREES, _TREES_A_FOLD))
+    trees = trials.members(many, few, chainless=True)
+    if _cannot_win(plain, trees, known):
+        return plain + trees
+    refitted = trials.members(candidates.refitted, candidates.refitted)
+    return (plain + refitted if candidates.symbols_may_be_states else refitted + plain) + trees
 
 
 def _favour(members: int, known: Stretches, states: int) -> Float[np.ndarray, " members"]:
@@ -125,8 +161,8 @@ def _favour(members: int, known: Stretches, states: int) -> Float[np.ndarray, " 
 
 def stacked(candidates: Candidates, labels: Labels) -> Stacked:
     known = candidates.stretches(labels)
-    members, counts = list(_members(candidates, known)), 1 / known.sizes
-    right = np.array([x.held_out[np.arange(len(counts)), known.answers] for x in members])
+    members, counts = _members(candidates, known), 1 / known.sizes
+    right = _right(members, known)
     weights = stacking_weights(right, counts, _favour(len(members), known, candidates.states))
     kept, shares = [members[i] for i in np.flatnonzero(weights)], weights[weights > 0]
     held_out = mixed([member.held_out for member in kept], shares, 1)

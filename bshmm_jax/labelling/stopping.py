@@ -115,7 +115,7 @@ def when_to_stop(
     since = min(earlier, key=lambda x: abs(x[0] - (1 - RECENT) * labels), default=None)
     is_belied = expected < audit.low
     likely = audit.estimate if is_belied else expected
-    goal = target or next((x for x in _ROUND_FIGURES if x >= 2 * likely), _ROUND_FIGURES[-1])
+    goal = target or next((x for x in _ROUND_FIGURES if x >= 1.4 * likely), _ROUND_FIGURES[-1])
 
     advice = Advice.GO_ON
     if not points:
