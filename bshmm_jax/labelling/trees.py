@@ -3,6 +3,7 @@
 import warnings
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt16
 
@@ -46,10 +47,10 @@ class Features:
     ) -> None:
         self._site = obs.shape[real.ndim :]
         channels = obs.reshape(*real.shape, -1)
-        self._frequencies = np.zeros(0, np.float32)
+        self._frequencies = np.zeros(0, dtype := jnp.result_type(float))
         if symbols:
             counts = np.array([np.bincount(x[x >= 0], minlength=symbols) for x in channels[real].T])
-            self._frequencies = np.float32(counts / real.sum()).reshape(*self._site, symbols)
+            self._frequencies = (counts / real.sum()).astype(dtype).reshape(*self._site, symbols)
         self.signals = np.stack([x[real] for x in signals(channels, self._frequencies)], 1)
         self._knots, ranks = [], []
         for signal in signals(channels, self._frequencies):

@@ -99,6 +99,17 @@ def test_short_sequences_and_empty_ones_are_labelled():
     assert loop.curve[-1].error < 0.04
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["counts", "probabilities"])
+def test_counts_and_a_classifiers_probabilities_are_stacked_too(kind):
+    counts = np.random.default_rng(0).poisson(10 + 6 * STATES)
+    chance = 1 / (1 + np.exp((13 - counts) / 2))
+    obs = counts if kind == "counts" else np.stack([1 - chance, chance], 1)
+    labels = np.where(np.arange(200) % 19, bs.MISSING, STATES)
+    choice = bs.choose_model(jax.random.key(0), obs, labels, 2, kind=kind, channels=obs.ndim > 1)
+    assert bs.error_rate(bs.viterbi(choice.model, obs), STATES) < 0.04
+
+
 def test_folds_keep_a_stretch_together_and_hide_its_neighbours():
     labels = np.full(60, bs.MISSING)
     labels[[2, 10, 11, 12, 13, 14, 30, 31]], labels[40:48] = [0, 0, 0, 0, 1, 1, 1, 1], 2
