@@ -32,7 +32,7 @@ def signals(obs: Shaped[AnyArray, "*batch N D"], frequencies: Any) -> Iterator[S
             yield xp.where(values < 0, xp.nan, values == symbol).astype(frequencies.dtype)
 
 
-def chances(votes: Float[AnyArray, "*sites K"]) -> Float[AnyArray, "*sites K"]:
+def chances(votes: Float[AnyArray, "*sites K"]) -> Any:
     """The probability of each state, from its share of the trees' votes."""
     return (votes + _DISSENT) / (1 + _DISSENT * votes.shape[-1])
 

@@ -34,7 +34,7 @@ class Choice:
     """
 
     stack: Stack
-    model: EmissionHMM
+    model: Any
     name: str
     losses: dict[str, Float[np.ndarray, " labels"]]
     weights: dict[str, float]
@@ -168,7 +168,7 @@ def stacked(candidates: Candidates, labels: Labels) -> Stacked:
     held_out = mixed([member.held_out for member in kept], shares, 1)
     each = [candidates.marginals(x.chain, x.power * x.evidence.log, labels) for x in kept]
     mixture = mixed(each, shares.tolist(), 1)
-    temperature = calibrating_temperature(held_out, known.answers, counts, mixture.max(1))
+    temperature = calibrating_temperature(held_out, known.answers, counts, mixture)
 
     stack = Stack([candidates.restored(member.model()) for member in kept], shares, temperature)
     names = [member.name for member in members]

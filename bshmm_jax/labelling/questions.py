@@ -123,7 +123,7 @@ def spread_by(
     The very highest scores lie side by side, or in one kind of place, and teach the same thing.
     """
     weights, sites = np.where(is_open, score.astype(np.float64) ** 3 + 1e-12, 0), NO_SITES
-    while left := min(budget - len(sites), np.count_nonzero(weights)):
+    while left := min(budget - len(sites), int(np.count_nonzero(weights))):
         sums = weights.cumsum()
         steps = (np.arange(left) + phase) / left * sums[-1]
         sites = np.union1d(sites, np.searchsorted(sums, steps, "right"))

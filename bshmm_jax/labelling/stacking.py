@@ -46,19 +46,19 @@ def calibrating_temperature(
     held_out: Float[np.ndarray, "labels K"],
     answers: Int[np.ndarray, " labels"],
     counts: Float[np.ndarray, " labels"],
-    confidence: Float[np.ndarray, " rows"],
+    mixture: Float[np.ndarray, "rows K"],
 ) -> float:
     """The temperature at which held-out labels are likeliest (Guo et al., 2017).
 
     Labels are asked for where rows are hard, so each quarter of them by confidence stands for the
-    rows of that `confidence`. As in Platt's scaling, part of a label is taken to be wrong, and one
+    rows of `mixture` that have that confidence. As in Platt's scaling, part of a label is taken to be wrong, and one
     more for each state that none has shown, so that a few right ones do not make for certainty.
     """
     if not len(answers):
         return float(_TEMPERATURES[-1])
     edges = np.quantile(held_out.max(1), [0.25, 0.5, 0.75])
     quarter = np.searchsorted(edges, held_out.max(1))
-    rows = np.bincount(np.searchsorted(edges, confidence), minlength=4) / len(confidence)
+    rows = np.bincount(np.searchsorted(edges, mixture.max(1)), minlength=4) / len(mixture)
     weights = counts * (rows[quarter] + 0.01) / np.bincount(quarter, counts)[quarter]
     states = held_out.shape[1]
     unshown = states - len(np.unique(answers))
@@ -68,4 +68,9 @@ def calibrating_temperature(
     def loss(temperature: float) -> float:
         return -weights @ (targets * np.log(mixed([held_out], [1.0], temperature) + 1e-12)).sum(1)
 
-    return float(min(_TEMPERATURES[::-1], key=loss))
+    def is_modest(temperature: float) -> bool:
+        """Held-out labels cannot vouch for more while a state is missing among them."""
+        few = mixture[:: 1 + len(mixture) // 2000]
+        return not unshown or bool(mixed([few], [1.0], temperature).max(1).mean() <= 1 - wrong)
+
+    return float(min(filter(is_modest, _TEMPERATURES[::-1]), key=loss, default=_TEMPERATURES[-1]))

@@ -122,7 +122,7 @@ def when_to_stop(
         advice = Advice.START
     elif audit.high < (target or _SMALL_ERROR):
         advice, goal = Advice.SHOWN, target or _SMALL_ERROR
-    elif is_belied or (calibrated and labels < _FEWEST_LABELS):
+    elif is_belied or (calibrated and labels < _FEWEST_LABELS and expected > 0):
         advice = Advice.GO_ON
     elif expected <= (target or _SMALL_ERROR):
         advice = Advice.MET

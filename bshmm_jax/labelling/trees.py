@@ -57,7 +57,7 @@ class Features:
             with warnings.catch_warnings(action="ignore"):  # of a sequence that is all gaps
                 median = np.nanmedian(signal, -1, keepdims=True)
             for feature in window_features(signal, median):
-                self._knots.append(knots := _knots(values := feature[real]))
+                self._knots.append(knots := _knots(values := np.asarray(feature)[real]))
                 ranks.append(np.searchsorted(knots, np.fmax(values, -np.inf)).astype(np.uint16))
         self.ranks: UInt16[np.ndarray, "rows features"] = np.stack(ranks).T
         self.seen = ~np.isnan(self.signals).all(1)

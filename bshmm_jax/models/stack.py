@@ -77,9 +77,7 @@ def one_chain(model: Any) -> Any:
     return model.best if isinstance(model, Stack) else model
 
 
-def mixed(
-    marginals: Sequence[Float[AnyArray, "*sites K"]], weights: Any, temperature: Any
-) -> Float[AnyArray, "*sites K"]:
+def mixed(marginals: Sequence[Float[AnyArray, "*sites K"]], weights: Any, temperature: Any) -> Any:
     """A stack's marginals from its members'. What they all rule out stays 0, as padding does."""
     mixture: Any = sum(weight * each for weight, each in zip(weights, marginals, strict=True))
     xp = namespace(mixture)

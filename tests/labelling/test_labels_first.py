@@ -14,6 +14,7 @@ from bshmm_jax.labelling.questions import spread_by
 from bshmm_jax.labelling.stacking import calibrating_temperature, stacking_weights
 from bshmm_jax.labelling.stopping import when_to_stop
 from bshmm_jax.labelling.stretches import Stretches
+from bshmm_jax.models.stack import mixed
 
 MODEL = bs.BinarySymmetricHMM(q=0.05, eps=0.2)
 MANY = 10**12, 10**12
@@ -135,8 +136,10 @@ def test_stacking_recovers_the_weights_and_the_temperature_that_made_the_labels(
     weights = stacking_weights(members[:, np.arange(len(ones)), answers], ones, np.zeros(3))
     np.testing.assert_allclose(weights, [0, 0.7, 0.3], atol=0.03)
     answers = drawn(members[0] ** 0.5 / (members[0] ** 0.5).sum(1, keepdims=True))
-    found = calibrating_temperature(members[0], answers, ones, members[0].max(1))
+    found = calibrating_temperature(members[0], answers, ones, members[0])
     assert found == pytest.approx(2, rel=0.1)
+    one_state = calibrating_temperature(members[0, :2], np.zeros(2, int), ones[:2], members[0])
+    assert mixed([members[0]], [1], one_state).max(1).mean() < 0.6
 
 
 def test_questions_fall_in_proportion_to_doubt_and_never_twice():

@@ -216,7 +216,7 @@ def test_the_errors_really_removed_at_scale(eps, share, least):
     errors = int((path != states).sum())
     removed = 1 - int((after != states).sum()) / errors
     print(
-        f"{removed:.2%} removed, {best.removed / errors:.2%} forecast, "
+        f"{removed:.2%} removed, {best.removed / errors:.2%} expected, "
         f"bound {best.bound / best.removed:.5f}"
     )
     assert best.mask.sum() == round(share * obs.size)
