@@ -29,7 +29,7 @@ function strip(Bokeh, host, className, names, options) {
 
 /** One observed column. */
 class ChannelStrip {
-  constructor(Bokeh, host, channel, detailed) {
+  constructor(Bokeh, host, channel, detailed, title) {
     this.channel = channel;
     const { name, symbols } = channel;
     const named = symbols && symbols.length <= MAX_NAMED_SYMBOLS ? symbols.toReversed() : [];
@@ -39,7 +39,7 @@ class ChannelStrip {
     this.height = Math.max(LEAST_CHANNEL, named.length * SYMBOL_LANE + 2 * PAD);
     if (detailed) {
       node.style.height = `${this.height}px`;
-      const caption = node.appendChild(element("div", { className: "caption" }, name));
+      const caption = node.appendChild(element("div", { className: "caption" }, title));
       caption.style.left = `${LEFT + 2}px`;
     }
     const color = figure.colour("signal");
@@ -166,8 +166,10 @@ export class Chart {
   constructor(Bokeh, host, { channels, names, tickLines }, detailed) {
     host.replaceChildren();
     this.range = { start: 0, end: 1 };
+    // Some of many channels may be scrolled out of view.
+    const counter = (i) => (channels.length > 3 ? ` (${i + 1} of ${channels.length})` : "");
     this.channels = (detailed ? channels : channels.slice(0, 1)).map(
-      (channel) => new ChannelStrip(Bokeh, host, channel, detailed),
+      (channel, i) => new ChannelStrip(Bokeh, host, channel, detailed, channel.name + counter(i)),
     );
     const axisHeight = 11 + 14 * tickLines;
     this.states = new StateStrip(Bokeh, host, names, axisHeight);

@@ -36,6 +36,7 @@ export class Viewport {
     });
     onDrag(hosts.overview, () => (event) => this.show(this.overview.at(event) - this.span / 2));
     hosts.detail.onwheel = (event) => {
+      if (this.detail.at(event) < this.start) return; // over the margin, it scrolls the channels
       event.preventDefault();
       const { deltaX, deltaY, shiftKey } = event;
       if (shiftKey || Math.abs(deltaX) > Math.abs(deltaY)) this.pan((deltaX || deltaY) / 800);
