@@ -71,7 +71,7 @@ def call_of(job: str) -> Callable[[], Any]:
         return partial(jax.jit(loss), weights, *smooth.args)
     if job == "fit":
         readings = rng.normal(3.0 * (states.ravel()[:20_000] % 3))
-        return partial(bs.fit, jax.random.key(0), bs.GaussianHMM, readings, num_states=3)
+        return partial(bs.fit, jax.random.key(0), bs.GaussianHMM, readings, states=3)
     marginals, gain, select = bs.smooth, bs.overlap_gain, bs.select
     function, *arguments = {
         "smooth": (bs.smooth, model, obs),

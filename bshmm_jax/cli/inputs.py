@@ -30,7 +30,7 @@ def table_of(source: Source) -> tuple[Table, Timeline]:
     for name in named:
         if named.count(name) > 1:
             raise ValueError(f"column {quoted(name)} is named twice; name it once")
-    timeline = read_timeline(table, source.sequence, source.time, source.rate)
+    timeline = read_timeline(table, source.sequence, source.time, source.rate, source.columns)
     return table.with_gaps(source.columns, source.gap or []), timeline
 
 

@@ -1,6 +1,7 @@
 """The order of a table's rows in time, and where the recording breaks off."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from bshmm_jax.files.words import as_number, counted, quoted
 HOLE = 20  # usual steps
 MAX_RATE = 1e6
 _MOSTLY = 0.9
+_SAMPLE = 1000  # rows
 _LATE = 5  # usual steps by which a row may be logged late
 
 Rows = Int[np.ndarray, " rows"]
@@ -93,7 +95,11 @@ class Timeline:
 
 
 def read_timeline(
-    table: Table, sequence: str | None = None, time: str | None = None, rate: float | None = None
+    table: Table,
+    sequence: str | None = None,
+    time: str | None = None,
+    rate: float | None = None,
+    observed: Sequence[str] = (),
 ) -> Timeline:
     r"""Puts the rows of each sequence in the order of time, and cuts it at holes.
 
@@ -102,6 +108,7 @@ def read_timeline(
         sequence: The column that tells sequences apart.
         time: The column of times. By default one with a usual name, if it reads as a clock.
         rate: Instead of `time`, the rows a second. Each sequence starts at 0.
+        observed: Columns of readings, which are no clock by name alone, as a `T` might seem.
 
     Example:
         >>> import pathlib, tempfile
@@ -116,15 +123,16 @@ def read_timeline(
     ids, names = sequence_ids(table, sequence)
     untimed = Timeline(Sequences(ids), names, sequence)
     columns = [] if rate is not None else time_columns(table, time)
-    if rate is None and not columns:
+    guessed = time is None and rate is None
+    if guessed and (not columns or set(columns) & set(map(table.name_of, observed))):
         return untimed
     try:
         clock = data_clock(table, ids, time, rate)
     except ValueError:
-        if time is None and rate is None:  # only its name suggested that it holds times
+        if guessed and not _mostly_a_clock(table, columns[-1], ids):
             return untimed
         raise
-    if columns and not time and clock.kind == Kind.NUMBERS and not _ticks(clock, ids):
+    if guessed and clock.kind == Kind.NUMBERS and not _ticks(clock.distinct_readings()[0], ids):
         return untimed
     best = min(arrangements(table, clock, ids), key=Arrangement.faults)
     pieces = np.empty(len(table), np.int32)
@@ -158,9 +166,17 @@ def data_clock(table: Table, ids: Rows, time: str | None, rate: float | None) ->
     return read_clock(table, names)
 
 
-def _ticks(clock: Clock, ids: Rows) -> bool:
+def _mostly_a_clock(table: Table, column: str, ids: Rows) -> bool:
+    """Whether a column that does not read as times is a clock with a slip, or something else."""
+    cells = table.column(column).iloc[:_SAMPLE]
+    numbers = np.array([as_number(cell) for cell in cells], float)
+    if np.isfinite(numbers).mean() > _MOSTLY:
+        return _ticks(numbers, ids[:_SAMPLE])
+    return bool(np.isfinite([moment(cell)[:2] for cell in cells]).any(1).mean() > _MOSTLY)
+
+
+def _ticks(times: Times, ids: Rows) -> bool:
     """Whether numbers behave as a clock does, and not as a temperature or a reaction time."""
-    times = clock.distinct_readings()[0]
 
     def steps(order: Rows) -> np.ndarray:
         within = np.diff(times[order])[np.diff(ids[order]) == 0]

@@ -66,6 +66,20 @@ def test_a_column_that_is_only_called_time_orders_nothing(save):
         read_timeline(table, time="clock")
 
 
+def test_an_observed_column_is_no_clock_by_its_name(save):
+    table = read_table(save(timed(range(30, 0, -1), "T")))  # a cooling cup
+    assert pieces(read_timeline(table, observed=["t"])) == [[*range(30)]]
+    assert pieces(read_timeline(table)) == [[*range(29, -1, -1)]]
+
+
+@pytest.mark.parametrize("times", [list(range(30)), minutes("2024-03-01 09:00", 30)])
+def test_a_clock_with_a_slip_is_refused_and_not_ignored(save, times):
+    with pytest.raises(ValueError, match="row 12"):
+        read_timeline(read_table(save(timed([*times[:10], "oops", *times[11:]]))))
+    words = read_table(save(timed(["morning", "evening"] * 15)))
+    assert pieces(read_timeline(words)) == [[*range(30)]]
+
+
 def test_a_typed_time_is_put_on_the_scale_of_the_rows(save):
     timeline = read_timeline(read_table(save(timed(minutes("2024-03-01 23:58", 6)))))
     assert timeline.parse("00:01") == timeline.parse("2.3.2024 00:01") == timeline.seconds[3]

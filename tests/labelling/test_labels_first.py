@@ -108,7 +108,9 @@ def test_counts_and_a_classifiers_probabilities_are_stacked_too(kind):
     obs = counts if kind == "counts" else np.stack([1 - chance, chance], 1)
     labels = np.where(np.arange(200) % 19, bs.MISSING, STATES)
     choice = bs.choose_model(jax.random.key(0), obs, labels, 2, kind=kind, channels=obs.ndim > 1)
-    assert bs.error_rate(bs.viterbi(choice.model, obs), STATES) < 0.04
+    truth = bs.EmissionHMM([0.5, 0.5], [[0.96, 0.04], [0.04, 0.96]], bs.emissions.Poisson([10, 16]))
+    least = bs.error_rate(bs.viterbi(truth, counts), STATES)
+    assert bs.error_rate(bs.viterbi(choice.model, obs), STATES) <= least + 0.02
 
 
 def test_folds_keep_a_stretch_together_and_hide_its_neighbours():
