@@ -2,7 +2,7 @@
 
     python experiments/recordings.py FOLDER [--seeds 4] [--only TEXT] [--baselines]
 
-FOLDER holds the recordings, which docs/labels-first.md lists. Each budget is spent in five equal
+FOLDER holds the recordings, which docs/labelling.md lists. Each budget is spent in five equal
 rounds, with answers from the truth column and one set of defaults for all.
 """
 

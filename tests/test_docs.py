@@ -9,8 +9,11 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.tiers import quick_among
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+QUICK = "README.md", "inference.md", "file-formats.md", "your-data.md"
 
 
 def tokens(markdown):
@@ -58,9 +61,17 @@ def broken_links(markdown, source):
 
 
 @pytest.mark.usefixtures("scratch_folder")
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page):
-    run_examples(page)
+@pytest.mark.parametrize(
+    "name", quick_among([page.name for page in PAGES if python_blocks(page)], *QUICK)
+)
+def test_examples_run(name):
+    run_examples(next(page for page in PAGES if page.name == name))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_escapes_under_another_name(page):
+    fences = [token for token in tokens(page.read_text(encoding="utf-8")) if token.type == "fence"]
+    assert {fence.info for fence in fences} <= {"python", "sh", "console", "toml", "text"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
