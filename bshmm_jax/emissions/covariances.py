@@ -36,7 +36,8 @@ def check_separable(readings: Float[np.ndarray, "sites D"]) -> None:
     if len(rows) <= 2 * rows.shape[1] or not (std := rows.std(0)).all():
         return
     sizes, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(rows.T)))
-    rounding = np.maximum(scales_of(rows).grain, np.finfo(np.float32).eps * abs(rows).max(0)) / std
+    rounding = np.maximum(scales_of(rows).grain, np.finfo(np.float32).eps * np.abs(rows).max(0))
+    rounding /= std
     lost = (sizes < _least_eigenvalue(len(std))) & (sizes > 9 * rounding**2 @ axes**2)
     if lost.any():
         channels = np.flatnonzero(abs(axes[:, lost.argmax()]) > 0.1).tolist()

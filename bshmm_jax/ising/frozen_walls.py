@@ -86,7 +86,7 @@ def frozen_wall_gains(
     if J.size <= _SMALL_GRID:
         moves = moves.padded(*_SHARED_SHAPE)
     gains = _gains_on_grid(moves, J, h)[..., :rows, :sites]
-    return gains if fits is True else jnp.where(fits[..., None, None], gains, jnp.nan)
+    return gains if fits is True else jnp.where(jnp.expand_dims(fits, (-2, -1)), gains, jnp.nan)
 
 
 def _regime_of(word: Int8[np.ndarray, " n"], J: Array, h: Array) -> tuple[int, Any]:

@@ -51,8 +51,9 @@ def calibrating_temperature(
     """The temperature at which held-out labels are likeliest (Guo et al., 2017).
 
     Labels are asked for where rows are hard, so each quarter of them by confidence stands for the
-    rows of `mixture` that have that confidence. As in Platt's scaling, part of a label is taken to be wrong, and one
-    more for each state that none has shown, so that a few right ones do not make for certainty.
+    rows of `mixture` that have that confidence. As in Platt's scaling, part of a label is taken to
+    be wrong, and one more for each state that none has shown, so that a few right ones do not make
+    for certainty.
     """
     if not len(answers):
         return float(_TEMPERATURES[-1])

@@ -78,7 +78,7 @@ def study_named(name: str) -> Study:
     module = importlib.import_module(f".{name}.kernel", __package__)
     _, *arguments = inspect.signature(module.kernel).parameters.values()
     parameters = {each.name: Parameter.of(each.annotation) for each in arguments}
-    dims = getattr(module, "dims", lambda settings: {})
+    dims: Callable[..., Any] = getattr(module, "dims", lambda settings: {})
     return Study(name, module.kernel, parameters, dims, _FOLDER / name / "study.toml")
 
 

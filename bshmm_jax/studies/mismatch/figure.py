@@ -26,7 +26,8 @@ def draw(result: xr.Dataset) -> Figure:
         squeeze=False,
     )
     for row, column in np.ndindex(rows, columns):
-        _panels(*axes[2 * row : 2 * row + 2, column], result.isel(eps=row, kind=column))
+        above, below = axes[2 * row : 2 * row + 2, column]
+        _panels(above, below, result.isel(eps=row, kind=column))
     first, last = result["rounds"].values[[0, -1]]
     for above, below in zip(axes[::2, 0], axes[1::2, 0], strict=True):
         above.set_ylabel("wrong sites (%)")

@@ -32,7 +32,8 @@ def draw(result: xr.Dataset) -> Figure:
 
     exact, cut = left.subplots(2, 1)
     fine = [np.linspace(max(each[0], 1e-3), each[-1], FINE) for each in edges]
-    mesh = exact.pcolormesh(*fine, 100 * _exact(*np.meshgrid(*fine), (J, h)), cmap="magma")
+    errors = _exact(fine[0][None, :], fine[1][:, None], (J, h))
+    mesh = exact.pcolormesh(*fine, 100 * errors, cmap="magma")
     mesh.set_rasterized(True)
     left.colorbar(mesh, ax=exact, label="wrong sites (%)")
     _mark(exact, edges, (h, J), "Exact error without labels")
