@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import jax
 import pytest
 from markdown_it import MarkdownIt
 
@@ -65,7 +66,11 @@ def broken_links(markdown, source):
     "name", quick_among([page.name for page in PAGES if python_blocks(page)], *QUICK)
 )
 def test_examples_run(name):
-    run_examples(next(page for page in PAGES if page.name == name))
+    is_with_a_peer = name == "coming-from.md"
+    with jax.numpy_rank_promotion("allow" if is_with_a_peer else "raise"):
+        if is_with_a_peer:
+            pytest.importorskip("dynamax", reason="it needs the extra `bench`")
+        run_examples(next(page for page in PAGES if page.name == name))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

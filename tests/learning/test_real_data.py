@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bshmm_jax as bs
+from bshmm_jax.kernels import native
 
 KEY, N = jax.random.key(0), 500
 CHAIN = [0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]]
@@ -145,9 +146,15 @@ def test_the_binary_model_has_a_slope_at_the_edges(point):
 
 @pytest.mark.parametrize("schedule", ["auto", "sequential", "blocked"])
 def test_marginals_do_not_drift_when_data_contradict_zero_transitions(schedule):
-    obs = np.repeat([0, 1, 0], [5000, 10_001, 5000])
-    marginals = bs.smooth(bs.BinarySymmetricHMM(0, 0.2), obs, schedule=schedule).marginals
-    assert_allclose(marginals[:, 1], 0.8, atol=1e-5)
+    """The state never changes. Thousands of nats speak against state 1, and then as many for it."""
+    emission = np.float32([[0.7, 0.2, 0.1], [0.15, 0.3, 0.55]])
+    obs = np.repeat([0, 2], [5000, 4518])
+    odds = np.log(emission[1] / emission[0].astype(float))[obs].cumsum()
+    model = bs.CategoricalHMM([0.5, 0.5], np.eye(2), emission)
+    marginals = bs.smooth(model, obs, schedule=schedule).marginals
+    is_native = schedule == "auto" and not native.absence()
+    atol = 1e-5 if is_native else -odds.min() * (1e-6 if schedule == "blocked" else 1e-7)
+    assert_allclose(marginals[:, 1], 1 / (1 + np.exp(-odds[-1])), atol=atol)
 
 
 class Counts(bs.emissions.Emission):

@@ -53,6 +53,31 @@ def normalised(message: Float[Arrays, "..."]) -> Float[Arrays, "..."]:
     return message - finite(largest(message))[None]
 
 
+class _Carried(NamedTuple):
+    """A message on its way along a block: `part`, plus `whole` nats if those are kept apart.
+
+    Where a transition is 0, a state can fall thousands of nats behind and come back. In one float,
+    each step of a long walk would then round the same way.
+    """
+
+    part: Message
+    whole: Message | None
+
+    @property
+    def message(self) -> Message:
+        return self.part if self.whole is None else self.whole + self.part
+
+    def plus(self, evidence: Message) -> "_Carried":
+        return self._replace(part=self.part + evidence)
+
+    def across(self, add: Add, bond: Matrix) -> "_Carried":
+        if self.whole is None:
+            return _Carried(add(normalised(self.part)[:, None] + bond), None)
+        whole = finite(jnp.rint(largest(self.message[:, None] + bond)))
+        part = add(self.whole[:, None] - whole[None] + self.part[:, None] + bond)
+        return _Carried(part, whole - finite(jnp.rint(largest(whole + part)))[None])
+
+
 def products(add: Add, matrix_of: Callable[[PyTree], Arrays], chain: Chain) -> Recursion:
     """A row vector times one matrix after another."""
 
@@ -207,16 +232,21 @@ class Trellis:
     def _totals(self) -> Matrix | None:
         return self.blocks.totals(self._rule, self.sites)
 
+    def _carried(self, entries: Message) -> _Carried:
+        is_long = self.add is log_sum and self.blocks.size > self.scans.block
+        return _Carried(entries, jnp.zeros_like(entries) if is_long else None)
+
     def walk(self, emit: Callable[..., PyTree], *arrays: PyTree) -> tuple[PyTree, Ok]:
         """The forward pass: what each site emits, given `predicted` and its part of `arrays`."""
 
-        def step(predicted: Message, inputs: tuple) -> tuple[Message, PyTree]:
+        def step(predicted: _Carried, inputs: tuple) -> tuple[_Carried, PyTree]:
             site, *parts = inputs
-            return self.add(self.arrivals(site, predicted)), emit(site, predicted, *parts)
+            onward = predicted.plus(self.evidence(site)).across(self.add, self.transition(site))
+            return onward, emit(site, predicted.message, *parts)
 
         initial = jnp.asarray(self.chain.initial.log)[:, None]
-        entries = self.blocks.entries(self._rule, initial, self._totals)
-        last, emitted = self.blocks.walk(step, entries, (self.sites, *arrays))
+        entries = self._carried(self.blocks.entries(self._rule, initial, self._totals))
+        (last, _), emitted = self.blocks.walk(step, entries, (self.sites, *arrays))
         # An invalid or impossible site spoils all the messages after it.
         return emitted, self.blocks.gather(largest(last) > -jnp.inf).all(0) & _is_valid(self.chain)
 
@@ -238,12 +268,14 @@ class Trellis:
     def remaining(self) -> Messages:
         """The weight of the data from each site on, given its state, up to a factor."""
 
-        def step(ahead: Message, site: Site) -> tuple[Message, Message]:
-            return (self.evidence(site) + self.add(self.departures(site, ahead)),) * 2
+        def step(ahead: _Carried, site: Site) -> tuple[_Carried, Message]:
+            bond = self.transition(site).swapaxes(0, 1)
+            remaining = ahead.across(self.add, bond).plus(self.evidence(site))
+            return remaining, remaining.message
 
         totals = None if self._totals is None else self._totals.swapaxes(0, 1)
         ones = jnp.zeros((self.chain.num_states, 1), self.chain.dtype)
-        entries = self.blocks.entries(self._rule, ones, totals, reverse=True)
+        entries = self._carried(self.blocks.entries(self._rule, ones, totals, reverse=True))
         return self.blocks.walk(step, entries, self.sites, reverse=True)[1]
 
     def following(self, x: PyTree) -> PyTree:
