@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from bshmm_jax._arrays import AnyArray, require
 from bshmm_jax.emissions.base import Emission
 
-Rows = Float[Array, "N K"]
+ByState = Float[Array, "N K"]
 
 
 class Columns(Emission):
@@ -19,10 +19,10 @@ class Columns(Emission):
     def renamed(self, order: Int[AnyArray, " K"]) -> Self:
         return self
 
-    def update(self, obs: Rows, weights: Rows) -> Self:
+    def update(self, obs: ByState, weights: ByState) -> Self:
         return self
 
-    def features(self, key: PRNGKeyArray, obs: Rows) -> Rows:
+    def features(self, key: PRNGKeyArray, obs: ByState) -> ByState:
         return obs
 
 
@@ -70,11 +70,11 @@ class Classifier(Columns):
     def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
         return ((obs >= 0) & (obs <= 1 + 1e-4)) | self.gaps(obs)
 
-    def log_density(self, obs: Rows) -> Rows:
+    def log_density(self, obs: ByState) -> ByState:
         return jnp.where(obs > 0, jnp.log(jnp.where(obs > 0, obs, 1) / self.prior[None]), -jnp.inf)
 
     @classmethod
-    def start(cls, obs: Rows, weights: Rows) -> Self:
+    def start(cls, obs: ByState, weights: ByState) -> Self:
         shares = jnp.maximum(jnp.average(obs, 0, weights.sum(1)), 1e-6)
         return cls.unchecked(prior=shares / shares.sum())
 
@@ -97,9 +97,9 @@ class LogLikelihoods(Columns):
     def accepts(self, obs: Float[Array, "*sites"]) -> Bool[Array, "*sites"]:
         return (obs < jnp.inf) | self.gaps(obs)
 
-    def log_density(self, obs: Rows) -> Rows:
+    def log_density(self, obs: ByState) -> ByState:
         return obs
 
     @classmethod
-    def start(cls, obs: Rows, weights: Rows) -> Self:
+    def start(cls, obs: ByState, weights: ByState) -> Self:
         return cls.unchecked(like=jnp.zeros_like(obs[0]))

@@ -26,7 +26,7 @@ _SEPARATORS = ("\t", ";", ",", "|")
 _ONE_COLUMN = "\x1f"  # a separator that leaves a decimal comma in its cell
 _NUMERIC = re.compile(r"\s*[+\N{MINUS SIGN}-]?[.,]?\d")
 
-Rows = list[list[str]]
+Cells = list[list[str]]
 
 
 class Grid(NamedTuple):
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
     body: np.ndarray  # text, (rows, names)
     first_row: int  # counted as a spreadsheet does
     separator: str | None  # None for a workbook
-    above: Rows  # the rows above the header
+    above: Cells  # the rows above the header
 
 
 class NoSuchColumnError(ValueError):
@@ -101,7 +101,7 @@ def is_numeric(cell: str) -> bool:
     return bool(_NUMERIC.match(cell))
 
 
-def _first_data_row(head: Rows) -> int:
+def _first_data_row(head: Cells) -> int:
     """The first row that has its numbers in the usual columns; 0 in a table of words."""
     patterns = [tuple(i for i, cell in enumerate(row) if is_numeric(cell)) for row in head]
     ((usual, _),) = Counter(filter(None, patterns)).most_common(1) or [((), 0)]
@@ -109,7 +109,7 @@ def _first_data_row(head: Rows) -> int:
     return patterns.index(usual) if usual and is_usual else 0
 
 
-def find_header(head: Rows, columns: Sequence[str]) -> int | None:
+def find_header(head: Cells, columns: Sequence[str]) -> int | None:
     """The row that names `columns`, passing over titles and metadata that happen to do so too."""
     wanted = set(map(name_key, columns))
     found = [i for i, row in enumerate(head) if _filled(row) and wanted <= set(map(name_key, row))]
@@ -133,7 +133,7 @@ def find_header(head: Rows, columns: Sequence[str]) -> int | None:
     return next(iter(apart * bool(columns) or full or found), None)
 
 
-def no_header_error(path: Path, head: Rows, columns: Sequence[str]) -> ValueError:
+def no_header_error(path: Path, head: Cells, columns: Sequence[str]) -> ValueError:
     guesses = [find_header(head, some) for some in (*([name] for name in columns), ())]
     names = next((head[guess] for guess in guesses if guess is not None), None)
     if names is None:
@@ -151,19 +151,19 @@ def records(text: bytes, separator: str, lines: int | None = None) -> Any:
     return csv.reader(source, delimiter=separator, skipinitialspace=padded)
 
 
-def _head(text: bytes, separator: str) -> Rows:
+def _head(text: bytes, separator: str) -> Cells:
     try:
         return [row[: MAX_COLUMNS + 1] for row in records(text, separator, HEADER_SEARCH_ROWS)]
     except csv.Error:  # a cell past the csv module's limit: not the separator, or not a table
         return []
 
 
-def _regularity(head: Rows) -> int:
+def _regularity(head: Cells) -> int:
     width = _usual(map(len, head))
     return sum(len(row) > 1 and len(row) in (width, width - 1) for row in head) if width > 1 else 0
 
 
-def _heads(path: Path, text: bytes) -> dict[str, Rows]:
+def _heads(path: Path, text: bytes) -> dict[str, Cells]:
     """The first rows, split at each separator, the likeliest first."""
     heads = {separator: _head(text, separator) for separator in (*_SEPARATORS, " ")}
     order = sorted(_SEPARATORS, key=lambda separator: -_regularity(heads[separator]))
@@ -179,7 +179,7 @@ def _heads(path: Path, text: bytes) -> dict[str, Rows]:
     return {separator: heads[separator] for separator in order}
 
 
-def _has_row_names(names: list[str], rows: Rows, text: bytes, separator: str) -> bool:
+def _has_row_names(names: list[str], rows: Cells, text: bytes, separator: str) -> bool:
     """R writes no name over its row names. An unquoted decimal comma also adds a field."""
     if not rows or any(len(row) != len(names) + 1 for row in rows):
         return False
@@ -214,7 +214,7 @@ def read_delimited(path: Path, text: bytes, columns: Sequence[str], header: bool
     return Grid(names, body, index + 2, separator, heads.get(separator, [])[: max(index, 0)])
 
 
-def _has_decimal_commas(path: Path, rows: Rows, columns: Sequence[str]) -> bool:
+def _has_decimal_commas(path: Path, rows: Cells, columns: Sequence[str]) -> bool:
     """Whether lines like `12,5`, under no header, are one column and not two."""
     if "2" in columns or not all(re.fullmatch(r"\s*[+-]?\d+(,\d+)?\s*", ",".join(r)) for r in rows):
         return False

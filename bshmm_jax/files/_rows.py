@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bshmm_jax.files._grid import Grid, Rows, is_numeric
+from bshmm_jax.files._grid import Cells, Grid, is_numeric
 from bshmm_jax.files.words import SPREADSHEET_ERROR, as_number, is_gap, name_key, quoted
 
 _TOTALS = ("total", "totals", "grandtotal", "sum", "average", "mean")
@@ -60,7 +60,7 @@ def _sorted_above(grid: Grid) -> dict[int, list[str]]:
             return False
         return all(np.array(numbers)[numeric[filled]])
 
-    rows: Rows = grid.above
+    rows: Cells = grid.above
     return {n: [*row, *[""] * width][:width] for n, row in enumerate(rows, 1) if is_data(row)}
 
 

@@ -1,4 +1,4 @@
-"""Which form of an operation runs: the function of its name in `native`, or that in `scan`."""
+"""Which form of an operation runs: its scan, or its twin in `native`."""
 
 from collections.abc import Callable
 from typing import Any, Literal, get_args
@@ -8,11 +8,49 @@ from jaxtyping import PyTree
 
 from bshmm_jax.kernels import native
 from bshmm_jax.kernels.dispatch import Forms, dispatch
+from bshmm_jax.kernels.scan import (
+    best_paths,
+    gains,
+    planning,
+    posterior,
+    pricing,
+    ranking,
+    sampling,
+    tangents,
+)
 from bshmm_jax.kernels.scan.blocks import Scans
 
 Schedule = Literal["auto", "native", "sequential", "blocked"]
 
 _BLOCKED = {"auto": None, "native": None, "sequential": False, "blocked": True}
+_TWINS: dict[Callable, Callable] = {
+    best_paths.viterbi: native.viterbi,
+    best_paths.draw_best_path: native.draw_best_path,
+    best_paths.log_best_paths: native.log_best_paths,
+    best_paths.losses: native.losses,
+    best_paths.best_paths_left: native.best_paths_left,
+    posterior.messages: native.messages,
+    posterior.log_likelihood: native.log_likelihood,
+    posterior.filter: native.filter,
+    posterior.smooth: native.smooth,
+    posterior.log_marginals: native.log_marginals,
+    posterior.pair_marginals: native.pair_marginals,
+    posterior.path_entropy: native.path_entropy,
+    posterior.expected_counts: native.expected_counts,
+    tangents.message_changes: native.message_changes,
+    tangents.weight_cotangents: native.weight_cotangents,
+    sampling.draw_flips: native.draw_flips,
+    sampling.draw_states: native.draw_states,
+    sampling.draw_path: native.draw_path,
+    gains.links: native.links,
+    gains.label_gains: native.label_gains,
+    gains.sitewise_gains: native.sitewise_gains,
+    ranking.discounted: native.discounted,
+    ranking.best_sites: native.best_sites,
+    planning.horizons: native.horizons,
+    planning.onward_gains: native.onward_gains,
+    pricing.priced_batch: native.priced_batch,
+}
 
 
 def checked_schedule(schedule: Any) -> Schedule:
@@ -52,8 +90,8 @@ def run(
     usual = usual_scans(schedule)
     portable, other = (form(operation, scans=usual._replace(on_cpu=x)) for x in (True, False))
     on_cpu, elsewhere = portable, _refuse_native if schedule == "native" else other
-    if usual.blocked is None and not native.absence() and hasattr(native, operation.__name__):
-        on_cpu = form(getattr(native, operation.__name__))
+    if usual.blocked is None and not native.absence() and operation in _TWINS:
+        on_cpu = form(_TWINS[operation])
     likely = on_cpu if usual.on_cpu or schedule == "native" else other
     forms = Forms(on_cpu, elsewhere, likely, portable if usual.on_cpu else other, transposed)
     return dispatch(forms, operands, linear)

@@ -11,7 +11,7 @@ from bshmm_jax._arrays import index_dtype, whole_number
 from bshmm_jax.kernels import Schedule
 from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import single
-from bshmm_jax.streams.windows import Rows, Stream, pad, padded_size, require_possible
+from bshmm_jax.streams.windows import LogEvidence, Stream, pad, padded_size, require_possible
 
 Tables = Int[np.ndarray, "n K"]
 States = Int[np.ndarray, " K"]
@@ -108,7 +108,7 @@ class StreamingViterbi(Stream):
             return self._no_tables[:, 0]
         return self._survivors(held.expanded(), self._ends())[1][:, self._leader()].copy()
 
-    def _decode(self, evidence: Rows) -> Int[np.ndarray, " n"]:
+    def _decode(self, evidence: LogEvidence) -> Int[np.ndarray, " n"]:
         source, window, tables = self._source, self._window, [self._no_tables]
         for rows in source.pieces(evidence, 1):
             held, window = window.size, window.joined(rows)

@@ -17,7 +17,7 @@ from bshmm_jax.models.base import Model
 from bshmm_jax.models.committee import Committee
 from bshmm_jax.selection.information import several, votes
 from bshmm_jax.streams.decoding import StreamingViterbi
-from bshmm_jax.streams.windows import SMALLEST_SIZE, Rows, Stream, Window, require_possible
+from bshmm_jax.streams.windows import SMALLEST_SIZE, LogEvidence, Stream, Window, require_possible
 
 # Below this, a gain is rounding error.
 _LEAST_GAIN = 1e-6
@@ -155,7 +155,7 @@ class OnlineSelector(StreamingViterbi):
         progress, evidence = self._decide(self._progress, undecided)
         return np.concatenate([self._commit(progress, [evidence]), super().finish()])
 
-    def _commit(self, progress: _Progress, released: list[Rows]) -> Int[np.ndarray, " n"]:
+    def _commit(self, progress: _Progress, released: list[LogEvidence]) -> Int[np.ndarray, " n"]:
         path = self._decode(np.concatenate([self._source.empty.rows, *released], 1))
         self._progress = progress
         self._questions.answers.clear()
@@ -177,7 +177,7 @@ class OnlineSelector(StreamingViterbi):
         unspent = (allowed - progress.asked) / (1 + math.sqrt(allowed) / 4)
         return max(progress.best_gain * math.exp(-unspent), _LEAST_GAIN)
 
-    def _decide(self, progress: _Progress, sites: int) -> tuple[_Progress, Rows]:
+    def _decide(self, progress: _Progress, sites: int) -> tuple[_Progress, LogEvidence]:
         """Asks about the oldest undecided sites, and gives their evidence with the answers."""
         window, first = progress.window, progress.decided - progress.window.start
         due, unasked = slice(first, first + sites), np.ones(sites, bool)

@@ -21,7 +21,7 @@ from bshmm_jax.models.base import Model
 from bshmm_jax.models.binary import BinarySymmetricHMM
 from bshmm_jax.models.committee import Committee, representative
 
-Rows = Float[np.ndarray, "members n K"]
+LogEvidence = Float[np.ndarray, "members n K"]
 
 SMALLEST_SIZE = 64
 _LARGEST_SIZE = 16384
@@ -49,7 +49,7 @@ class Window(NamedTuple):
     """The log-evidence of the sites from `start` on, labels included, for each member."""
 
     start: int
-    rows: Rows
+    rows: LogEvidence
 
     @property
     def size(self) -> int:
@@ -59,10 +59,10 @@ class Window(NamedTuple):
     def stop(self) -> int:
         return self.start + self.size
 
-    def joined(self, rows: Rows) -> Self:
+    def joined(self, rows: LogEvidence) -> Self:
         return self._replace(rows=np.concatenate([self.rows, rows], 1))
 
-    def since(self, row: int, forward: Rows | Array) -> Self:
+    def since(self, row: int, forward: LogEvidence | Array) -> Self:
         """Forgets the rows before `row`, given the forward messages up to it."""
         rows = np.concatenate([forward[:, row : row + 1], self.rows[:, row + 1 :]], 1)
         return type(self)(self.start + row, rows)
@@ -143,7 +143,7 @@ class Source:
         fitting = _BOND_NUMBERS // (members * self.states**2)
         self.largest = min(_LARGEST_SIZE, padded_size(fitting // 4 + 1))
 
-    def read(self, obs: Any, labels: Any, start: int) -> Rows:
+    def read(self, obs: Any, labels: Any, start: int) -> LogEvidence:
         """Checks a chunk that begins at site `start`, and weighs it."""
         obs = as_array(obs, "obs")
         if is_traced((obs, labels)):
@@ -181,7 +181,7 @@ class Source:
         """The chunk that was read last has been accepted, and is now the past."""
         self._past = self._pending
 
-    def _weigh(self, obs: np.ndarray, start: int) -> Rows:
+    def _weigh(self, obs: np.ndarray, start: int) -> LogEvidence:
         (past, last), pieces = self._past, []
         step = padded_size(max(self.largest, 2 * self._look_back)) - self._look_back
         for offset in range(0, len(obs), step):
@@ -208,7 +208,7 @@ class Source:
             return members.with_parameters(h=jnp.asarray(h))
         return members
 
-    def pieces(self, rows: Rows, held: int) -> Iterator[Rows]:
+    def pieces(self, rows: LogEvidence, held: int) -> Iterator[LogEvidence]:
         """`rows`, cut so that each piece and `held` earlier rows just fill a padded size."""
         step = padded_size(max(self.largest, 2 * held)) - held
         return (rows[:, i : i + step] for i in range(0, rows.shape[1], step))
@@ -236,7 +236,7 @@ class Stream:
         """The number of sites pushed so far."""
         return self._window.stop
 
-    def _read(self, obs: Any, labels: Any) -> Rows:
+    def _read(self, obs: Any, labels: Any) -> LogEvidence:
         if self._finished:
             raise ValueError(f"the stream has finished; start a new {type(self).__name__}")
         return self._source.read(obs, labels, self.seen)
