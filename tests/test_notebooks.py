@@ -21,7 +21,7 @@ QUICK = "2-domains-and-gains"
 SMALL = {
     "LENGTH": 300,
     "MINUTES": 100,
-    "SIDE": 8,
+    "SIDE": 48,  # a small image cannot tell J from the noise
     "BUDGET": 8,
     "POINTS": 2,
     "REALIZATIONS": 8,

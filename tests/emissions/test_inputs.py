@@ -133,4 +133,8 @@ def test_statsmodels_switching_regression_of_absolute_returns_is_reproduced(sm):
         lambda x: jax.tree.map(np.float64, loss(x)), start, jac=True, bounds=bounds, tol=1e-12
     )
     assert_allclose([found.fun, loss(published)[0]], 745.7977, atol=2e-3)
-    assert_allclose(found.x, published, atol=5e-3)
+    # The maximum is flat: a tenth of a standard error costs 0.005 nats, near float32's rounding.
+    errors = sm.tsa.MarkovRegression(obs[:, 0], 2, exog=obs[:, 1], switching_variance=True)
+    errors = errors.smooth(np.r_[stay[0], 1 - stay[1], intercept, slope, published[6:] ** 2]).bse
+    errors[6:] /= 2 * published[6:]
+    assert (abs(found.x - published) < errors / 10).all()

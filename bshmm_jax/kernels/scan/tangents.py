@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, PyTree
 from bshmm_jax._arrays import AnyArray, vary_like
 from bshmm_jax.kernels.chain import Chain, Changes
 from bshmm_jax.kernels.scan.blocks import Recursion, Scans, after, before
-from bshmm_jax.kernels.scan.factors import Factor, bounded_exp, shares, steepest
+from bshmm_jax.kernels.scan.factors import Factor, bounded_exp, shares, steepest, sum_of
 from bshmm_jax.kernels.scan.trellis import Message, Site, Trellis, finite, largest, log_sum
 from bshmm_jax.kernels.states import fold
 
@@ -72,7 +72,9 @@ class _Linearised:
             self._oriented(x[:, None]) for x in (evidence, trellis.labelled(site, unit))
         )
         ways = message + evidence + bond
-        law, onward = shares([Factor(ways)]), log_sum(ways)
+        # Unlike `log_sum`, this has a derivative where no way leads to a state, as Hessians need.
+        law, (shift, total) = shares([Factor(ways)]), sum_of([Factor(ways)])
+        onward = jnp.where(largest(ways) > -jnp.inf, (shift + jnp.log(total))[0], -jnp.inf)
         top = finite(largest(onward))[None, None]
         without_bond = jnp.where(bond == -jnp.inf, message + evidence, -jnp.inf)
         logs = evidence + bond, message + unit + bond, without_bond
