@@ -92,7 +92,7 @@ def _nearest(trellis: Trellis) -> Callable[..., Pointers]:
 
 
 def viterbi(chain: Chain, prefer: Path | None, *, scans: Scans) -> tuple[Path, Ok]:
-    trellis = Trellis(chain, largest, scans)
+    trellis = Trellis(chain, largest, scans._replace(always_separate=True))
     blocks, wanted = trellis.blocks, None if prefer is None else trellis.blocks.split(prefer)
     tables, ok = trellis.walk(_nearest(trellis), hints(trellis, wanted))
     if wanted is not None:

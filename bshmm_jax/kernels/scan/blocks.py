@@ -172,11 +172,12 @@ class Blocks:
     ) -> tuple[PyTree, PyTree]:
         """`lax.scan` along all the blocks."""
         entries = vary_like(self._in_lanes(entries), (entries, sites))
-        if self.count == 1 and self.lanes >= _LANES_OF_A_VECTOR:
+        computes = any(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves(entries))
+        if self.count == 1 and self.lanes >= _LANES_OF_A_VECTOR and computes:
             return _scan_reading_ahead(step, entries, sites, reverse)
         # A few steps on separate arrays are one kernel, which stores only their last message.
         light = self.states <= 2 and len(jax.tree.leaves(entries)) <= 4
-        unroll = (4 if light else 2) if self.separate else 1
+        unroll = (4 if light else 2) if self.separate and self.count > 1 else 1
         return lax.scan(step, entries, sites, reverse=reverse, unroll=unroll)
 
     def totals(self, rule: Recursion, sites: PyTree, reverse: bool = False) -> PyTree:
@@ -240,6 +241,8 @@ class Scans(NamedTuple):
         differentiated: whether they serve a derivative, whose program real axes keep small.
         messages: where the forward and backward messages come from, if they are to have
             derivatives: from a chain to a `Factor` for each direction.
+        always_separate: whether a few states are `Separate` with no blocks too. That spares XLA
+            from storing all the ways of all the sites, but slows a long walk.
         block: the sites in a block.
     """
 
@@ -247,6 +250,7 @@ class Scans(NamedTuple):
     on_cpu: bool = True
     differentiated: bool = False
     messages: Callable[..., Any] | None = None
+    always_separate: bool = False
     block: int = 64
 
     @property
@@ -258,8 +262,8 @@ class Scans(NamedTuple):
         rows, length = math.prod(shape[:-1]), shape[-1]
         is_full = self.blocked is None and rows * states**3 >= _WORK_THAT_FILLS_AN_ACCELERATOR
         size = min(self.block, length) if self.in_blocks and not is_full else length
-        separate = size < length and states <= FEW_STATES and not self.differentiated
-        return Blocks(shape, states, size, separate)
+        separate = (size < length or self.always_separate) and not self.differentiated
+        return Blocks(shape, states, size, separate and states <= FEW_STATES)
 
 
 def per_sequence(operation: Callable[..., PyTree]) -> Callable[..., PyTree]:

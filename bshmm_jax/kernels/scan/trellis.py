@@ -8,7 +8,7 @@ the end of a sequence nor its padding is a special case.
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -17,11 +17,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Int8, PyTree
 
-from bshmm_jax._arrays import MISSING, is_code
+from bshmm_jax._arrays import MISSING, is_code, vary_like
 from bshmm_jax.kernels.chain import Chain, Symbols, Weights
 from bshmm_jax.kernels.evidence import FEW_SYMBOLS, dense
 from bshmm_jax.kernels.scan.blocks import Blocks, Recursion, Scans
-from bshmm_jax.kernels.separate import Arrays, exp, ln, unstack, where
+from bshmm_jax.kernels.separate import Arrays, exp, ln, together, unstack, where
 from bshmm_jax.kernels.states import FEW_STATES, fold, numbers
 
 Message = Float[Arrays, "K #lanes"]
@@ -53,29 +53,16 @@ def normalised(message: Float[Arrays, "..."]) -> Float[Arrays, "..."]:
     return message - finite(largest(message))[None]
 
 
-class _Carried(NamedTuple):
-    """A message on its way along a block: `part`, plus `whole` nats if those are kept apart.
+def _sum_across(whole: Message, part: Message, bond: Matrix) -> tuple[Message, Message]:
+    """The sum over the ways across a bond, for a message whose whole nats are kept apart.
 
     Where a transition is 0, a state can fall thousands of nats behind and come back. In one float,
-    each step of a long walk would then round the same way.
+    each step of a long pass would then round the same way.
     """
-
-    part: Message
-    whole: Message | None
-
-    @property
-    def message(self) -> Message:
-        return self.part if self.whole is None else self.whole + self.part
-
-    def plus(self, evidence: Message) -> "_Carried":
-        return self._replace(part=self.part + evidence)
-
-    def across(self, add: Add, bond: Matrix) -> "_Carried":
-        if self.whole is None:
-            return _Carried(add(normalised(self.part)[:, None] + bond), None)
-        whole = finite(jnp.rint(largest(self.message[:, None] + bond)))
-        part = add(self.whole[:, None] - whole[None] + self.part[:, None] + bond)
-        return _Carried(part, whole - finite(jnp.rint(largest(whole + part)))[None])
+    reached = jnp.floor(largest((whole + part)[:, None] + bond))
+    part = ln(fold(jnp.add, exp(whole[:, None] - finite(reached)[None] + part[:, None] + bond), 0))
+    # Past 10^9 nats, rounding alone could overflow it.
+    return finite(normalised(reached)), where(reached > -jnp.inf, part.clip(-80, 80), part)
 
 
 def products(add: Add, matrix_of: Callable[[PyTree], Arrays], chain: Chain) -> Recursion:
@@ -232,21 +219,55 @@ class Trellis:
     def _totals(self) -> Matrix | None:
         return self.blocks.totals(self._rule, self.sites)
 
-    def _carried(self, entries: Message) -> _Carried:
-        is_long = self.add is log_sum and self.blocks.size > self.scans.block
-        return _Carried(entries, jnp.zeros_like(entries) if is_long else None)
+    @cached_property
+    def _all_evidence(self) -> Messages:
+        return together(self.map(self.evidence))
+
+    def _in_one_pass(self, first: Message, reverse: bool) -> tuple[Message, Messages]:
+        """With no blocks: the last message, and what arrives at each site before its evidence.
+
+        A CPU vectorises a step only if it reads its site last, and finds the evidence looked up.
+        """
+
+        def summing(message: tuple, site: Site) -> tuple[tuple, Message]:
+            onward = _sum_across(*message, bond(site))
+            whole, part = jax.tree.map(partial(where, site.goes_on[None]), onward, message)
+            return (whole, part + site.evidence), whole + part
+
+        def maximising(message: tuple, site: Site) -> tuple[tuple, Message]:
+            onward = largest(normalised(message[1])[:, None] + bond(site))
+            arriving = where(site.goes_on[None], onward, message[1])
+            return (None, arriving + site.evidence), arriving
+
+        def bond(site: Site) -> Matrix:
+            return self.bond(site).log.swapaxes(0, int(reverse))
+
+        bonds = self.sites._replace(evidence=None, label=None)
+        bonds = bonds if reverse else jax.tree.map(lambda x: jnp.roll(x, 1, 0), bonds)
+        sites = bonds._replace(evidence=self._all_evidence)
+        first = jnp.broadcast_to(first, sites.evidence.shape[1:])
+        step, whole = (
+            (summing, jnp.zeros_like(first)) if self.add is log_sum else (maximising, None)
+        )
+        (_, last), arriving = lax.scan(
+            step, vary_like((whole, first), sites), sites, reverse=reverse
+        )
+        return last, arriving
 
     def walk(self, emit: Callable[..., PyTree], *arrays: PyTree) -> tuple[PyTree, Ok]:
         """The forward pass: what each site emits, given `predicted` and its part of `arrays`."""
 
-        def step(predicted: _Carried, inputs: tuple) -> tuple[_Carried, PyTree]:
+        def step(predicted: Message, inputs: tuple) -> tuple[Message, PyTree]:
             site, *parts = inputs
-            onward = predicted.plus(self.evidence(site)).across(self.add, self.transition(site))
-            return onward, emit(site, predicted.message, *parts)
+            return self.add(self.arrivals(site, predicted)), emit(site, predicted, *parts)
 
-        initial = jnp.asarray(self.chain.initial.log)[:, None]
-        entries = self._carried(self.blocks.entries(self._rule, initial, self._totals))
-        (last, _), emitted = self.blocks.walk(step, entries, (self.sites, *arrays))
+        initial, held = jnp.asarray(self.chain.initial.log)[:, None], self.blocks.held
+        if self._totals is None:
+            last, predicted = self._in_one_pass(initial, reverse=False)
+            emitted = self.map(lambda site, x, *y: emit(site, held(x), *y), predicted, *arrays)
+        else:
+            entries = self.blocks.entries(self._rule, initial, self._totals)
+            last, emitted = self.blocks.walk(step, entries, (self.sites, *arrays))
         # An invalid or impossible site spoils all the messages after it.
         return emitted, self.blocks.gather(largest(last) > -jnp.inf).all(0) & _is_valid(self.chain)
 
@@ -268,14 +289,13 @@ class Trellis:
     def remaining(self) -> Messages:
         """The weight of the data from each site on, given its state, up to a factor."""
 
-        def step(ahead: _Carried, site: Site) -> tuple[_Carried, Message]:
-            bond = self.transition(site).swapaxes(0, 1)
-            remaining = ahead.across(self.add, bond).plus(self.evidence(site))
-            return remaining, remaining.message
+        def step(ahead: Message, site: Site) -> tuple[Message, Message]:
+            return (self.evidence(site) + self.add(self.departures(site, ahead)),) * 2
 
-        totals = None if self._totals is None else self._totals.swapaxes(0, 1)
         ones = jnp.zeros((self.chain.num_states, 1), self.chain.dtype)
-        entries = self._carried(self.blocks.entries(self._rule, ones, totals, reverse=True))
+        if self._totals is None:
+            return self._all_evidence + self._in_one_pass(ones, reverse=True)[1]
+        entries = self.blocks.entries(self._rule, ones, self._totals.swapaxes(0, 1), reverse=True)
         return self.blocks.walk(step, entries, self.sites, reverse=True)[1]
 
     def following(self, x: PyTree) -> PyTree:
