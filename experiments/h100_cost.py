@@ -113,6 +113,7 @@ def main() -> int:
     chosen = {name: job for name, job in jobs().items() if options.only in name}
     if not chosen:
         parser.error(f"no job has {options.only!r} in its name")
+    compiled_for_h100(Job(abs, (jnp.float32(1),), 0, 0))  # the compiler's start is no job's cost
     return sum(not passes(name, job, options.idle) for name, job in chosen.items())
 
 

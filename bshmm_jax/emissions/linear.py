@@ -30,15 +30,16 @@ def damped_solve(
 
 
 def _least_squares(
-    inputs: Float[Array, "N P"], misses: Float[Array, "N D"], weights: Float[Array, " N"]
+    inputs: Float[Array, "P N"], misses: Float[Array, "D N"], weights: Float[Array, " N"]
 ) -> tuple[Float[Array, " D"], Float[Array, "D P"], Float[Array, "D D"]]:
-    shares = (weights / weights.sum())[:, None]
-    centre, bias = (shares * inputs).sum(0), (shares * misses).sum(0)
-    x, y = inputs - centre[None], misses - bias[None]
-    scatter, slope = einsum("ni,nj->ij", shares * x, x), einsum("ni,nd->id", shares * x, y)
+    """The sites are last, since a CPU is slow along a short last axis."""
+    shares = (weights / weights.sum())[None]
+    centre, bias = (shares * inputs).sum(1), (shares * misses).sum(1)
+    x, y = inputs - centre[:, None], misses - bias[:, None]
+    scatter, slope = einsum("in,jn->ij", shares * x, x), einsum("in,dn->id", shares * x, y)
     step = damped_solve(scatter, slope, 1e-12 * centre**2).T
-    left = y - einsum("dp,np->nd", step, x)
-    return bias - einsum("dp,p->d", step, centre), step, einsum("ni,nj->ij", shares * left, left)
+    left = y - einsum("dp,pn->dn", step, x)
+    return bias - einsum("dp,p->d", step, centre), step, einsum("in,jn->ij", shares * left, left)
 
 
 def least_squares(
@@ -48,7 +49,7 @@ def least_squares(
 
     Fitting what the present parameters miss keeps the digits that a fit from nothing would lose.
     """
-    return jax.vmap(_least_squares, (None, 1, 1))(inputs, misses, weights)
+    return jax.vmap(_least_squares, (None, 0, 0))(inputs.T, jnp.moveaxis(misses, 0, -1), weights.T)
 
 
 class WithInputs(Emission):

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from bshmm_jax.emissions.base import Future
 from bshmm_jax.emissions.linear import WithInputs, damped_solve, einsum, whole_rows
 from bshmm_jax.emissions.scales import UNSCALED
+from bshmm_jax.kernels.states import fold
 
 Obs = Float[Array, "N D"]
 ByState = Float[Array, "N K"]
@@ -18,26 +19,32 @@ ByState = Float[Array, "N K"]
 _STEP_SIZES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1])
 
 
+def _log_softmax(logits: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
+    """Unlike JAX's own, it fuses into one loop when the symbols are few."""
+    logits -= jnp.expand_dims(jax.lax.stop_gradient(fold(jnp.maximum, logits, axis)), axis)
+    return logits - jnp.expand_dims(jnp.log(fold(jnp.add, jnp.exp(logits), axis)), axis)
+
+
 def _newton_step(
-    inputs: Float[Array, "N P"],
-    seen: Float[Array, "N M"],
-    logits: Float[Array, "N M"],
+    inputs: Float[Array, "P N"],
+    seen: Float[Array, "M N"],
+    logits: Float[Array, "M N"],
     weights: Float[Array, " N"],
 ) -> Float[Array, "others terms"]:
     """For each symbol but 0, the change of its intercept and then of its weights."""
-    shares = (weights / weights.sum())[:, None]
-    centre = (shares * inputs).sum(0)
-    x = jnp.column_stack([jnp.ones_like(weights), inputs - centre[None]])
-    p = jax.nn.softmax(logits)[:, 1:]
-    slope = einsum("nm,ni->mi", shares * (seen[:, 1:] - p), x)
-    covariance = p[..., None] * (jnp.eye(p.shape[1])[None] - p[:, None])
-    curvature = einsum("nml,ni,nj->milj", covariance, shares * x, x).reshape(slope.size, -1)
+    shares = (weights / weights.sum())[None]
+    centre = (shares * inputs).sum(1)
+    x = jnp.vstack([jnp.ones_like(weights), inputs - centre[:, None]])
+    p = jnp.exp(_log_softmax(logits, 0))[1:]
+    slope = einsum("mn,in->mi", shares * (seen[1:] - p), x)
+    covariance = p[:, None] * (jnp.eye(len(p))[..., None] - p[None])
+    curvature = einsum("mln,in,jn->milj", covariance, shares * x, x).reshape(slope.size, -1)
     least = jnp.tile(1e-12 * jnp.append(1, centre**2), len(slope))
     step = damped_solve(curvature, slope.ravel(), least).reshape(slope.shape)
-    change = jnp.pad(einsum("mi,ni->nm", step, x), [(0, 0), (1, 0)])
+    change = jnp.pad(einsum("mi,in->mn", step, x), [(1, 0), (0, 0)])
 
     def objective(size: Array) -> Array:
-        return (shares * seen * jax.nn.log_softmax(logits + size * change)).sum()
+        return fold(jnp.add, shares * seen * _log_softmax(logits + size * change, 0), 0).sum()
 
     sizes = jnp.asarray(_STEP_SIZES, step.dtype)
     step *= sizes[jnp.nanargmax(jax.vmap(objective)(sizes))]
@@ -101,11 +108,11 @@ class LogisticRegression(WithInputs):
         """Each symbol less the response, (N, 1, M); its log-probability; the whole sites."""
         rows, whole = whole_rows(obs)
         above = jnp.arange(self._symbols)[None, None] - rows[:, :1, None]
-        return above, jax.nn.log_softmax(self._logits(rows[:, 1:])), whole
+        return above, _log_softmax(self._logits(rows[:, 1:]), 2), whole
 
     def log_density(self, obs: Obs) -> ByState:
         above, log, whole = self._of_symbols(obs)
-        return jnp.where(whole, jnp.where(above == 0, log, 0).sum(-1), 0)
+        return jnp.where(whole, fold(jnp.add, jnp.where(above == 0, log, 0)), 0)
 
     def cdf(self, obs: Obs) -> Float[Array, "N K D"]:
         above, log, whole = self._of_symbols(obs)
@@ -134,8 +141,9 @@ class LogisticRegression(WithInputs):
     def update(self, obs: Obs, weights: ByState) -> Self:
         rows, whole = whole_rows(obs)
         seen = jax.nn.one_hot(rows[:, 0].astype(jnp.int32), self._symbols, dtype=rows.dtype)
-        step = jax.vmap(_newton_step, (None, None, 1, 1))(
-            rows[:, 1:], seen, self._logits(rows[:, 1:]), weights * whole
+        by_site = rows[:, 1:], seen, self._logits(rows[:, 1:]), weights * whole
+        step = jax.vmap(_newton_step, (None, None, 0, 0))(
+            *(jnp.moveaxis(x, 0, -1) for x in by_site)
         )
         step = step[:, 0] if self.intercept.ndim == 1 else jnp.pad(step, [(0, 0), (1, 0), (0, 0)])
         return self.replace(

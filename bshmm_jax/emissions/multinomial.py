@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from bshmm_jax._arrays import one_number
 from bshmm_jax.emissions import dirichlet
 from bshmm_jax.emissions.base import Emission
-from bshmm_jax.emissions.special import log_poisson
+from bshmm_jax.emissions.special import log_poisson_peak, poisson_deviance
 
 Obs = Float[Array, "N M"]
 ByState = Float[Array, "N K"]
@@ -66,9 +66,10 @@ class Multinomial(Emission):
 
     def log_density(self, obs: Obs) -> ByState:
         """That of independent Poisson counts, given their sum."""
-        total = obs.sum(-1, keepdims=True)
-        each = log_poisson(obs[:, None], total[..., None] * self.probabilities[None])
-        return each.sum(-1) - log_poisson(total, total)
+        counts, total = obs.T, obs.T.sum(0)  # a CPU is slow along a short last axis
+        rates = self.probabilities[..., None] * total[None, None]
+        peak = log_poisson_peak(counts).sum(0) - log_poisson_peak(total)
+        return (peak[None] - poisson_deviance(counts[None], rates).sum(1)).T
 
     def draw(self, key: PRNGKeyArray, states: Int[Array, " N"]) -> Obs:
         return jax.random.multinomial(key, self.trials, self.probabilities[states])

@@ -15,6 +15,7 @@ from bshmm_jax.emissions.gaussian import Gaussian
 from bshmm_jax.emissions.linear import einsum
 from bshmm_jax.emissions.scales import UNSCALED, Scales
 from bshmm_jax.kernels.chain import Evidence, Weights
+from bshmm_jax.kernels.states import fold
 
 Obs = Float[Array, "N D"]
 
@@ -23,8 +24,10 @@ def log_normal(
     misses: Float[Array, "N K D"], covariance: Float[Array, "K D D"]
 ) -> Float[Array, "N K"]:
     root = jnp.linalg.cholesky(covariance)
-    z = einsum("kij,nkj->nki", jnp.linalg.inv(root), misses)
-    return (stats.norm.logpdf(z) - jnp.log(jnp.diagonal(root, 0, 1, 2))[None]).sum(-1)
+    z = einsum("kij,nkj->kin", jnp.linalg.inv(root), misses)
+    return fold(
+        jnp.add, stats.norm.logpdf(z) - jnp.log(jnp.diagonal(root, 0, 1, 2))[..., None], 1
+    ).T
 
 
 def _given_seen(mean: Array, covariance: Array, x: Array) -> tuple[Array, Array, Array]:

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bshmm_jax.emissions.independent import Counts, Terms, Weighted
 from bshmm_jax.emissions.scales import UNSCALED, Scales
-from bshmm_jax.emissions.special import draw_poisson, gamma_cdf, log_poisson
+from bshmm_jax.emissions.special import draw_poisson, gamma_cdf, log_poisson_peak, poisson_deviance
 
 # A state that shows only zeros has a rate of 0, which no gradient could leave.
 _LEAST_FITTED_RATE = 1e-9
@@ -28,7 +28,7 @@ class Poisson(Counts):
     constraints: ClassVar[dict[str, str]] = {"rate": "positive"}
 
     def _log_pdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
-        return log_poisson(x, self.rate)
+        return log_poisson_peak(x) - poisson_deviance(x, self.rate)
 
     def _cdf(self, x: Float[Array, "N 1 *D"]) -> Terms:
         return jnp.where(

@@ -21,10 +21,13 @@ _STIRLING_FROM, _SADDLE_FROM, _LOPSIDED_FROM, _NORMAL_RATE_FROM = 12, 100, 2000,
 
 def stirling_error(n: Values) -> Values:
     """ln n! less Stirling's approximation of it, for n > 0."""
-    small, large = jnp.minimum(n, _STIRLING_FROM), jnp.maximum(n, _STIRLING_FROM)
-    exact = special.gammaln(small + 1) - (small + 0.5) * jnp.log(small) + small - LOG_2PI / 2
+    # A small n is raised to where the series holds, which is far quicker than `gammaln`.
+    small = jnp.minimum(n, _STIRLING_FROM)
+    large = jnp.where(n < _STIRLING_FROM, n + _STIRLING_FROM, n)
     series = jnp.polyval(jnp.array(_STIRLING_SERIES, n.dtype), (1 / large) ** 2, unroll=8) / large
-    return jnp.where(n < _STIRLING_FROM, exact, series)
+    rising = math.prod(1 - i / large for i in range(1, _STIRLING_FROM))
+    steps = (small + 0.5) * jnp.log1p(_STIRLING_FROM / small) - _STIRLING_FROM - jnp.log(rising)
+    return series + jnp.where(n < _STIRLING_FROM, steps, 0)
 
 
 def deviance(x: Values, mean: Values, excess: Values) -> Values:
@@ -36,11 +39,17 @@ def deviance(x: Values, mean: Values, excess: Values) -> Values:
     return jnp.where(abs(v) < 0.2, v * (excess + 2 * x * series), x * jnp.log(x / mean) - excess)
 
 
-def log_poisson(count: Values, rate: Values) -> Values:
-    """The Poisson log-probability, for a rate of 0 too."""
+def poisson_deviance(count: Values, rate: Values) -> Values:
+    """The nats that a count loses at `rate`, which may be 0, against its own rate."""
     x, positive = jnp.where(count > 0, count, 1), jnp.where(rate > 0, rate, 1)
-    log = -deviance(x, positive, x - positive) - (stirling_error(x) + (LOG_2PI + jnp.log(x)) / 2)
-    return jnp.where(count > 0, jnp.where(rate > 0, log, -jnp.inf), -rate)
+    lost = jnp.where(rate > 0, deviance(x, positive, x - positive), jnp.inf)
+    return jnp.where(count > 0, lost, rate)
+
+
+def log_poisson_peak(count: Values) -> Values:
+    """The Poisson log-probability of a count at its own rate."""
+    x = jnp.where(count > 0, count, 1)
+    return jnp.where(count > 0, -stirling_error(x) - (LOG_2PI + jnp.log(x)) / 2, 0)
 
 
 def _saddle_point(total_deviance: Values, excess: Values, skew: Values) -> Values:

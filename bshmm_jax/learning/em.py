@@ -13,7 +13,7 @@ from bshmm_jax._staging import compiled
 from bshmm_jax.emissions import dirichlet
 from bshmm_jax.inference.problem import Problem
 from bshmm_jax.kernels import Schedule
-from bshmm_jax.kernels.chain import Symbols
+from bshmm_jax.kernels.chain import Symbols, Weights
 from bshmm_jax.learning.objective import Method, Objective
 from bshmm_jax.learning.parameters import Names, family_names, only, require_update
 from bshmm_jax.learning.priors import Prior
@@ -35,6 +35,7 @@ class Statistics(NamedTuple):
         transition: one matrix, or one for each bond if the model has one for each.
         obs, weights: observations, and how often each state emitted each. Symbols on one channel
             are listed once each. Anything else is the sequences, end to end.
+        log_evidence: that of `obs`, if the E-step had to compute it.
     """
 
     log_likelihood: Float[Array, ""]
@@ -42,6 +43,7 @@ class Statistics(NamedTuple):
     transition: Float[Array, "*bonds K K"]
     obs: Shaped[Array, "n ..."]
     weights: Float[Array, "n K"]
+    log_evidence: Float[Array, "n K"] | None = None
 
 
 def e_step(model: Model, objective: Objective) -> tuple[Statistics, Bool[Array, "*batch"]]:
@@ -58,7 +60,10 @@ def e_step(model: Model, objective: Objective) -> tuple[Statistics, Bool[Array, 
         obs, weights = jnp.arange(by_state.shape[1], dtype=jnp.int32), by_state.T
     else:
         obs, weights = objective.obs, objective.end_to_end(counts.evidence, 0)
-    return Statistics(value, initial, transition, obs, weights), ok & possible
+    log = (
+        objective.end_to_end(chain.evidence.log, 0) if isinstance(chain.evidence, Weights) else None
+    )
+    return Statistics(value, initial, transition, obs, weights, log), ok & possible
 
 
 def m_step(model: Any, statistics: Statistics, objective: Objective) -> tuple[Model, Array]:
@@ -79,7 +84,10 @@ def m_step(model: Any, statistics: Statistics, objective: Objective) -> tuple[Mo
         before, obs, weights = model.emission_family(), statistics.obs, statistics.weights
         after = before.m_step(obs, weights, *objective.for_family(model))
         updated = only(free, updated.with_emission_family(after), model)
-        change = updated.emission_family().log_evidence(obs) - before.log_evidence(obs)
+        log = (
+            before.log_evidence(obs) if statistics.log_evidence is None else statistics.log_evidence
+        )
+        change = updated.emission_family().log_evidence(obs) - log
         gain += jnp.where(jnp.isfinite(change), weights * change * change, 0).sum() / 2
     return updated, gain
 
