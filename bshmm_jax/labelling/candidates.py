@@ -221,7 +221,10 @@ class Candidates:
         return self._start(self._recipes[0], self._excerpts, votes)
 
     def _from_labels(self, recipe: Recipe, known: Stretches) -> Emission:
-        """The states that no label has shown share out the readings, from low to high."""
+        """The states that no label has shown share out the readings, from low to high.
+
+        Beside labels, each counts as one more, or it would swamp what the states have in common.
+        """
         usable = np.flatnonzero(self.features.seen[known.rows])
         usable = usable[:: 1 + len(usable) // _MOST_LABELS]
         rows, weights = np.zeros(_MOST_LABELS, np.intp), np.zeros((_MOST_LABELS, self.states))
@@ -231,7 +234,7 @@ class Candidates:
         everywhere = np.full((size, self.states), _DIFFUSE / size)
         order = np.argsort(self._rows[self._excerpts].reshape(size, -1)[:, 0], kind="stable")
         for state, part in zip(unshown, np.array_split(order, max(len(unshown), 1)), strict=False):
-            everywhere[part, state] = 1
+            everywhere[part, state] = 1 / max(len(part), 1) if len(usable) else 1
         rows = np.concatenate([rows, self._excerpts])
         return self._start(recipe, rows, np.concatenate([weights, everywhere]))
 
