@@ -5,6 +5,7 @@ They print results on stdout and progress on stderr, and raise `ValueError` on b
 """
 
 import contextlib
+import gc
 import os
 import re
 import signal
@@ -109,6 +110,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is this command's own
         _obey_ctrl_c()
         _heal_the_cache()
+        gc.set_threshold(50_000)  # imports and tracing make many objects, and little garbage
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = typer.main.get_command(app)
     try:

@@ -11,10 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 import bshmm_jax as bs
 from bshmm_jax._ratio import Ratio
-from bshmm_jax.studies.study import (
-    integer,
-    one_of,
-)
+from bshmm_jax.selection.strategies import strategy_of
+from bshmm_jax.studies.study import integer, one_of
 
 STRATEGIES = ("information_gain", "vote_entropy", "entropy", "random", "excerpt")
 RESULTS = ("error", "fresh_error", "parameter_error")
@@ -54,7 +52,7 @@ def kernel(
 
     def question(name: str, key: PRNGKeyArray, known: Known) -> Bool[Array, " N"]:
         committee, labels = known
-        if name == "excerpt":
+        if strategy_of(name).consecutive:
             start, stop, _ = bs.best_excerpt(committee, obs, length=excerpt, labels=labels)
             return (start <= jnp.arange(length)) & (jnp.arange(length) < stop)
         choose = partial(bs.select, strategy=name, key=key, labels=labels, spread=False)
