@@ -29,7 +29,8 @@ class Forest(NamedTuple):
 def _knots(values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " knots"]:
     """Quantiles, moved a little so that rounding never decides between equal values."""
     ordered = np.sort(values[np.isfinite(values)][:: 1 + len(values) // (8 * _KNOTS)])
-    knots = np.append(ordered, 0)[(np.arange(_KNOTS) + 1) * len(ordered) // (_KNOTS + 1)]
+    places = (np.arange(_KNOTS) + 1) * len(ordered) // (_KNOTS + 1)
+    knots = np.pad(ordered, (0, 1))[places].astype(float)
     return (knots + 1e-4 * np.abs(knots).mean()).astype(values.dtype)
 
 
