@@ -157,6 +157,16 @@ def test_marginals_do_not_drift_when_data_contradict_zero_transitions(schedule):
     assert_allclose(marginals[:, 1], 1 / (1 + np.exp(-odds[-1])), atol=atol)
 
 
+@pytest.mark.parametrize("outlier", [-1e4, -1e10, -1e30])
+def test_a_wild_reading_spoils_no_pass_over_a_chain_with_zeros(outlier):
+    """Only state 0 is possible at the wild reading, so it says nothing about the other sites."""
+    model = bs.LogLikelihoodHMM([1.0, 0.0], [[0.9, 0.1], [0.0, 1.0]])
+    tame = np.random.default_rng(0).normal(size=(40, 2))
+    wild = np.vstack([[outlier, 0], tame[1:]])
+    found, expected = (bs.smooth(model, x, schedule="sequential").marginals for x in (wild, tame))
+    assert_allclose(found, expected, atol=1e-5)
+
+
 class Counts(bs.emissions.Emission):
     rate: jax.Array
 
