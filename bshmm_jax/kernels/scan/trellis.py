@@ -230,7 +230,7 @@ class Trellis:
         """
 
         def summing(message: tuple, site: Site) -> tuple[tuple, Message]:
-            onward = _sum_across(*message, bond(site))
+            onward = _sum_across(message[0], message[1], bond(site))
             whole, part = jax.tree.map(partial(where, site.goes_on[None]), onward, message)
             return (whole, part + site.evidence), whole + part
 
